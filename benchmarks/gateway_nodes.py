@@ -12,8 +12,8 @@ import uvloop
 from aiohttp import web
 from pydantic import BaseModel
 
-from pool_client import wire
-from pool_client.errors import LeaseNotFound, PoolFull
+from pool_protocol import wire
+from pool_protocol.errors import LeaseNotFound, PoolFull
 from pool_server.api.bodies import error_response, json_response
 from pool_server.api.survey import Survey
 

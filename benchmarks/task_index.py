@@ -57,7 +57,7 @@ def write(path: Path) -> None:
 
 def measure(path: Path) -> dict[str, float]:
     """The rise in peak memory includes importing whatever the format needs."""
-    from pool_client.tasks import TaskSet
+    from pool_tasks import TaskSet
 
     before, started = _peak_mib(), time.perf_counter()
     with TaskSet.open(path) as tasks:

@@ -14,8 +14,9 @@ from eval_scripts.out_folder import OutFolder
 from eval_scripts.page import Entry, headline
 from eval_scripts.progress import Progress, tally
 from eval_scripts.runner import Runner
-from pool_client import Pool, errors
-from pool_client.tasks import TaskError
+from pool_client import Pool
+from pool_protocol import errors
+from pool_tasks import TaskError
 
 INTERRUPTED = 130
 _MAX_DEFAULT_WORKERS = 64

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
-from pool_client.tasks import Task, TaskSet
-from pool_client.wire import Verdict
+from pool_protocol.wire import Verdict
+from pool_tasks import Task, TaskSet
 
 
 @dataclass(frozen=True, kw_only=True)

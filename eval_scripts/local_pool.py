@@ -18,8 +18,6 @@ _STOP_TIMEOUT = 120.0
 
 # These describe a standing pool. A second one under its name would remove its containers.
 _NOT_INHERITED = {
-    "SWE_ENV_SERVER_PORT",
-    "SWE_EXEC_SERVER_URLS",
     "SWE_POOL_ALLOW_FROM",
     "SWE_POOL_EXEC_SERVER_URLS",
     "SWE_POOL_POOL_NAME",

@@ -14,7 +14,7 @@ from typing import Self
 from pydantic import ValidationError
 
 from eval_scripts.jobs import Job, Result
-from pool_client.tasks import TaskError
+from pool_tasks import TaskError
 
 FORMAT = "swe-pool-results"
 VERSION = 1

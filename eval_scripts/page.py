@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from eval_scripts.jobs import Result
-from pool_client.wire import Verdict
+from pool_protocol.wire import Verdict
 
 Tone = Literal["bad", "unknown", "idle", "good"]
 """Failed, left without a verdict, not tried, or passed."""

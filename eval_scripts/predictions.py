@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Protocol
 
 from eval_scripts.selection import Selection
-from pool_client.tasks import TaskError, TaskSet, fields
-from pool_client.tasks.json_stream import Row
-from pool_client.tasks.sources import Source
-from pool_client.tasks.spool import Spool
+from pool_tasks import TaskError, TaskSet, fields
+from pool_tasks.json_stream import Row
+from pool_tasks.sources import Source
+from pool_tasks.spool import Spool
 
 
 class Patches(Container[str], Protocol):

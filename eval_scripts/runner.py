@@ -12,9 +12,10 @@ from eval_scripts.jobs import Failure, Job, Plan, Result
 from eval_scripts.out_folder import OutFolder
 from eval_scripts.warming import Warmer
 from eval_scripts.workers import work_through
-from pool_client import Pool, errors
-from pool_client.errors import PoolError
-from pool_client.wire import Verdict
+from pool_client import Pool
+from pool_protocol import errors
+from pool_protocol.errors import PoolError
+from pool_protocol.wire import Verdict
 
 _QUEUE_SECONDS = 3600
 """A batch can wait for a pool that is busy with training."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from pool_client.tasks import TaskError, TaskSet
+from pool_tasks import TaskError, TaskSet
 
 _MAX_NAMED = 10
 

@@ -9,9 +9,9 @@ from eval_scripts.out_folder import OutFolder
 from eval_scripts.page import Entry, Tone, write_page
 from eval_scripts.predictions import GoldPatches
 from eval_scripts.selection import require_gradable
-from pool_client.errors import ImageNotFound, RegistryUnavailable
-from pool_client.tasks import TaskSet
-from pool_client.wire import Verdict
+from pool_protocol.errors import ImageNotFound, RegistryUnavailable
+from pool_protocol.wire import Verdict
+from pool_tasks import TaskSet
 
 VERSION = 1
 

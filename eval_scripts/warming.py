@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from eval_scripts.jobs import GradingOptions
 from pool_client import Pool, PoolError
-from pool_client.wire import EVALUATION_SUFFIX
+from pool_protocol.wire import EVALUATION_SUFFIX
 
 _HEAD_START = 0.2
 """For a new job to take its container. A top-up that overtook it would count that one."""

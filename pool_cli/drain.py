@@ -9,7 +9,7 @@ import typer
 from pool_cli import terminal
 from pool_cli.status import nodes_table
 from pool_client import BadRequest, PoolError, SyncPool
-from pool_client.wire import NodeStatus, StatusReply
+from pool_protocol.wire import NodeStatus, StatusReply
 
 
 def drain(

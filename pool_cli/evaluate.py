@@ -42,7 +42,7 @@ def evaluate(
     from eval_scripts.jobs import GradingOptions
     from eval_scripts.predictions import GoldPatches, Patches, Predictions
     from eval_scripts.selection import Selection
-    from pool_client.tasks import TaskSet
+    from pool_tasks import TaskSet
 
     grading = GradingOptions(
         timeout=timeout,

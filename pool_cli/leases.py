@@ -10,7 +10,7 @@ import typer
 from pool_cli import terminal
 from pool_cli.terminal import clock, duration, toned
 from pool_client import Outcome
-from pool_client.records import MAX_PAGE, Kind, LeasesReply, LeaseSummary, State
+from pool_protocol.records import MAX_PAGE, Kind, LeasesReply, LeaseSummary, State
 
 _HEADINGS = ("LEASE", "~INSTANCE", "STATE", "OUTCOME")
 _MORE_HEADINGS = ("~RUN", "KIND", ">GRANTED", ">WAITED", ">COMMANDS", ">HELD")

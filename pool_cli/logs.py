@@ -12,7 +12,7 @@ from rich.text import Text
 from pool_cli import terminal
 from pool_cli.terminal import clock, counted, duration, one_line, plain, toned
 from pool_client import FileNotFound, LeaseNotFound, PoolError, SyncPool
-from pool_client.records import EvaluationReply, Event, LeaseReply
+from pool_protocol.records import EvaluationReply, Event, LeaseReply
 
 _SHORT = 6
 

@@ -18,8 +18,8 @@ from pool_cli.prefetch import prefetch
 from pool_cli.status import status
 from pool_cli.terminal import visible
 from pool_cli.validate import validate
-from pool_client.errors import PoolError
-from pool_client.tasks import TaskError
+from pool_protocol.errors import PoolError
+from pool_tasks import TaskError
 
 _TAKES_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 

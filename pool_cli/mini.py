@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pool_client.errors import PoolError
+from pool_protocol.errors import PoolError
 
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 _FAULTS_SHOWN = 10

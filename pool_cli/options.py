@@ -18,7 +18,7 @@ def _finite(value: float | None) -> float | None:
 
 
 def size(text: str) -> int:
-    from pool_client.wire import parse_size
+    from pool_protocol.wire import parse_size
 
     try:
         return int(parse_size(text))

@@ -33,7 +33,7 @@ def prefetch(
     from eval_scripts.prefetching import own_pool_flags, prefetch_images
     from eval_scripts.selection import Selection
     from pool_client import Pool
-    from pool_client.tasks import TaskSet
+    from pool_tasks import TaskSet
 
     if disk_budget is not None and configured_url(url):
         raise typer.BadParameter(

@@ -34,7 +34,7 @@ def validate(
     from eval_scripts.jobs import GradingOptions
     from eval_scripts.selection import Selection
     from eval_scripts.validation import Validation
-    from pool_client.tasks import TaskSet
+    from pool_tasks import TaskSet
 
     grading = GradingOptions(
         timeout=timeout,

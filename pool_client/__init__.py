@@ -1,10 +1,10 @@
-"""The client of a swe-pool, and what both ends of the wire share."""
+"""The client of a swe-pool."""
 
 from pool_client._box import Box
-from pool_client._compat import SweEnvClient
 from pool_client._pool import Pool
 from pool_client._sync import SyncBox, SyncPool
-from pool_client.errors import (
+from pool_client.adapters.swe_rl import SweEnvClient
+from pool_protocol.errors import (
     BadRequest,
     ContainerLost,
     EngineUnavailable,
@@ -21,7 +21,7 @@ from pool_client.errors import (
     TooLarge,
     Unauthorized,
 )
-from pool_client.wire import ExecResult, GradedBy, Outcome, Verdict
+from pool_protocol.wire import ExecResult, GradedBy, Outcome, Verdict
 
 __all__ = [
     "BadRequest",

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, ParamSpec, Protocol, TypeVar
 from weakref import WeakSet
 
-from pool_client.errors import PoolUnreachable
+from pool_protocol.errors import PoolUnreachable
 
 P = ParamSpec("P")
 T = TypeVar("T")

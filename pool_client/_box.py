@@ -12,8 +12,8 @@ from pool_client import _background, _connections, _files
 from pool_client._options import EvaluateOptions, ExecOptions, body_of
 from pool_client._retry import Policy, jittered
 from pool_client._transport import Call, Transport, log
-from pool_client.errors import ContainerLost, LeaseExpired, LeaseNotFound, PoolError
-from pool_client.wire import AllocateReply, DiffResult, ExecResult, GroupReply, Reply, Verdict
+from pool_protocol.errors import ContainerLost, LeaseExpired, LeaseNotFound, PoolError
+from pool_protocol.wire import AllocateReply, DiffResult, ExecResult, GroupReply, Reply, Verdict
 
 T = TypeVar("T")
 

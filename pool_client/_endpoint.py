@@ -5,7 +5,7 @@ import os
 
 from yarl import URL
 
-from pool_client.errors import BadRequest
+from pool_protocol.errors import BadRequest
 
 DEFAULT_URL = "http://localhost:18090"
 

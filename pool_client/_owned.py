@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 
 from pool_client import _background
 from pool_client._box import Box
-from pool_client.errors import PoolError
+from pool_protocol.errors import PoolError
 
 
 class OwnedLease:

@@ -11,7 +11,7 @@ from pool_client._endpoint import Endpoint
 from pool_client._options import ContainerOptions, EvaluateOptions, LeaseOptions, body_of
 from pool_client._retry import CONNECT_TIMEOUT, Policy
 from pool_client._transport import Call, Transport
-from pool_client.wire import (
+from pool_protocol.wire import (
     CloseReply,
     HealthReply,
     ImagesReply,

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from pool_client.errors import PoolError, PoolFull
+from pool_protocol.errors import PoolError, PoolFull
 
 CONNECT_TIMEOUT = 10.0
 LONGEST_PAUSE = 5.0

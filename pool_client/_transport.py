@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from pool_client import _background, _connections
 from pool_client._endpoint import Endpoint
 from pool_client._retry import CONNECT_TIMEOUT, Policy, Retries
-from pool_client.errors import (
+from pool_protocol.errors import (
     ERRORS_BY_CODE,
     Forbidden,
     PoolError,
@@ -26,7 +26,7 @@ from pool_client.errors import (
     TooLarge,
     Unauthorized,
 )
-from pool_client.wire import MAX_SECONDS, Reply
+from pool_protocol.wire import MAX_SECONDS, Reply
 
 R = TypeVar("R", bound=Reply)
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import structlog
 
-from pool_client.errors import PoolError
+from pool_protocol.errors import PoolError
 
 T = TypeVar("T")
 log = structlog.get_logger()

@@ -9,8 +9,8 @@ from typing import TypeVar
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from pool_client.errors import ERRORS_BY_CODE
-from pool_client.wire import GradedBy, Outcome
+from pool_protocol.errors import ERRORS_BY_CODE
+from pool_protocol.wire import GradedBy, Outcome
 
 OPERATIONS = (
     "allocate",

@@ -9,8 +9,7 @@ from collections.abc import AsyncIterator
 import structlog
 from aiohttp import web
 
-from pool_client.errors import PoolError
-from pool_client.tasks import TaskSet
+from pool_protocol.errors import PoolError
 from pool_server import metrics
 from pool_server.api.app import make_app
 from pool_server.background import Background
@@ -23,6 +22,7 @@ from pool_server.runtime import Runtime
 from pool_server.runtime.docker.runtime import DockerRuntime
 from pool_server.service import Service
 from pool_server.settings import Settings
+from pool_tasks import TaskSet
 
 log = structlog.get_logger()
 

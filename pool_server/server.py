@@ -16,12 +16,12 @@ import structlog
 import uvloop
 from aiohttp import web
 
-from pool_client.errors import PoolError
-from pool_client.tasks import TaskError
+from pool_protocol.errors import PoolError
 from pool_server import metrics
 from pool_server.flags import parse_settings
 from pool_server.logs import configure_logs
 from pool_server.settings import Settings
+from pool_tasks import TaskError
 
 log = structlog.get_logger()
 

@@ -10,9 +10,8 @@ from dataclasses import replace
 
 import structlog
 
-from pool_client import wire
-from pool_client.errors import BadRequest, EngineUnavailable, PoolError
-from pool_client.tasks import Task, TaskSet
+from pool_protocol import wire
+from pool_protocol.errors import BadRequest, EngineUnavailable, PoolError
 from pool_server import metrics
 from pool_server.evaluation.assignment import Assignment, assign
 from pool_server.evaluation.evaluator import Evaluator
@@ -25,6 +24,7 @@ from pool_server.runtime import ImageInfo
 from pool_server.sandbox import commands
 from pool_server.sandbox.output import Sink
 from pool_server.settings import Settings
+from pool_tasks import Task, TaskSet
 
 _HEARTBEAT_PATIENCE = 1
 

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    AliasChoices,
     BeforeValidator,
     Field,
     IPvAnyNetwork,
@@ -17,7 +16,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from pool_client.wire import Environment, Seconds, Size, Wait
+from pool_protocol.wire import Environment, Seconds, Size, Wait
 from pool_server.runtime.kubernetes.settings import KubernetesSettings
 
 _CORES = os.cpu_count() or 1
@@ -57,10 +56,6 @@ def _state_dir() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "swe-pool"
 
 
-def _also(name: str, older_name: str) -> AliasChoices:
-    return AliasChoices(f"SWE_POOL_{name}", older_name)
-
-
 Network = Annotated[str, Field(min_length=1), AfterValidator(_isolated)]
 Words = Annotated[list[str], NoDecode, BeforeValidator(_items)]
 Positive = Annotated[int, Field(ge=1)]
@@ -83,7 +78,7 @@ class Settings(BaseSettings, KubernetesSettings):
 
     host: str = "127.0.0.1"
     """The address to listen on."""
-    port: int = Field(18090, ge=0, le=65535, validation_alias=_also("PORT", "SWE_ENV_SERVER_PORT"))
+    port: int = Field(18090, ge=0, le=65535)
     """The port to listen on. 0 takes a free one."""
     state_dir: Path = Field(default_factory=_state_dir)
     """Where leases, replies and logs are kept, for one server at a time. Default: `swe-pool`
@@ -119,10 +114,7 @@ class Settings(BaseSettings, KubernetesSettings):
     max_output: Annotated[Size, Field(ge=1024)] = 8 << 20
     """How much of a command's output is returned: its head and its tail."""
 
-    max_containers_per_node: Positive = Field(
-        max(4, min(16 * _CORES, _MEMORY >> 29, 900)),
-        validation_alias=_also("MAX_CONTAINERS_PER_NODE", "SWE_MAX_CONTAINERS_PER_NODE"),
-    )
+    max_containers_per_node: Positive = max(4, min(16 * _CORES, _MEMORY >> 29, 900))
     """The most containers at once, warm ones and those being removed included. Default: 16 a
     core, or one for each 512 MiB if that is fewer, and at most 900."""
     lease_ttl: Seconds = 900
@@ -198,9 +190,7 @@ class Settings(BaseSettings, KubernetesSettings):
     max_log: Annotated[Size, Field(ge=1024)] = 512 << 20
     """The longest evaluation log. A script that prints more is not resolved."""
 
-    exec_server_urls: Words = Field(
-        [], validation_alias=_also("EXEC_SERVER_URLS", "SWE_EXEC_SERVER_URLS")
-    )
+    exec_server_urls: Words = []
     """Be a gateway to these pools, and run no containers."""
     node_token: SecretStr | None = None
     """The token that a gateway sends to its pools. Default: the same as `--token`."""

@@ -11,8 +11,8 @@ from pool_client._background import block_on
 from pool_client._options import LeaseOptions
 from pool_client._owned import OwnedLease
 from pool_client._pool import Pool
-from pool_client.errors import BadRequest, PoolError
-from pool_client.wire import Environment, ExecResult
+from pool_protocol.errors import BadRequest, PoolError
+from pool_protocol.wire import Environment, ExecResult
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _BASH = (["bash", "-c"], ["bash", "-lc"])

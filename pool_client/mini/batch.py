@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pool_client.errors import PoolError
 from pool_client.mini import PoolEnvironment
-from pool_client.tasks.families import read_task
+from pool_protocol.errors import PoolError
+from pool_tasks.families import read_task
 
 _QUEUE_WAIT = 24 * 3600
 

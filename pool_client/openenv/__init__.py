@@ -1,9 +1,9 @@
 """OpenEnv clients for the pool. Nothing here imports the `openenv` package."""
 
 from pool_client.openenv._client import EnvClient, StepResult, SweEnv, SyncEnvClient
-from pool_client.openenv._models import SweAction, SweObservation, SweState
 from pool_client.openenv._provider import PoolProvider
 from pool_client.openenv._socket import EnvError
+from pool_protocol.openenv import SweAction, SweObservation, SweState
 
 __all__ = [
     "EnvClient",

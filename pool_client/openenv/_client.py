@@ -17,10 +17,10 @@ from pool_client._endpoint import Endpoint
 from pool_client._options import LeaseOptions
 from pool_client._owned import OwnedLease
 from pool_client._pool import Pool
-from pool_client.errors import PoolError
-from pool_client.openenv._models import SweAction, SweObservation, SweState
 from pool_client.openenv._provider import CONTAINER_PORT, host
 from pool_client.openenv._socket import Session
+from pool_protocol.errors import PoolError
+from pool_protocol.openenv import SweAction, SweObservation, SweState
 
 A = TypeVar("A")
 V = TypeVar("V")

@@ -11,7 +11,7 @@ from yarl import URL
 
 from pool_client._endpoint import Endpoint
 from pool_client._retry import CONNECT_TIMEOUT
-from pool_client.errors import ERRORS_BY_CODE, PoolError, PoolUnreachable
+from pool_protocol.errors import ERRORS_BY_CODE, PoolError, PoolUnreachable
 
 _LARGEST_MESSAGE = 100 << 20
 _HEARTBEAT = 60

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from aiohttp import hdrs, web
 from pydantic import SecretStr
 
-from pool_client.errors import Forbidden, Unauthorized
+from pool_protocol.errors import Forbidden, Unauthorized
 from pool_server.settings import Settings, is_loopback
 
 H = TypeVar("H", bound=Callable[..., object])

@@ -11,7 +11,7 @@ from typing import TypeVar
 from aiohttp import hdrs, web
 from pydantic import BaseModel, ValidationError
 
-from pool_client.errors import BadRequest, PoolError, TooLarge
+from pool_protocol.errors import BadRequest, PoolError, TooLarge
 from pool_server.pool.calls import Answer
 
 M = TypeVar("M", bound=BaseModel)

@@ -8,7 +8,7 @@ from typing import IO
 
 from aiohttp import hdrs, web
 
-from pool_client import wire
+from pool_protocol import wire
 from pool_server.api.bodies import body_pieces, json_response, parse
 from pool_server.api.middleware import REPLY_BEGUN
 from pool_server.api.routes import SERVICE, at_most_once, idempotency_key

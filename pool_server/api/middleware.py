@@ -7,7 +7,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from pool_client.errors import BadRequest, PoolError
+from pool_protocol.errors import BadRequest, PoolError
 from pool_server import metrics
 from pool_server.api.access import Access
 from pool_server.api.bodies import error_response

@@ -11,7 +11,7 @@ from aiohttp import WSCloseCode, WSMsgType, hdrs, web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from pool_client.errors import PoolError, TooLarge
+from pool_protocol.errors import PoolError, TooLarge
 from pool_server.api.bodies import body_pieces, read_body
 from pool_server.api.middleware import REPLY_BEGUN
 

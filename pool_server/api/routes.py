@@ -8,8 +8,8 @@ from aiohttp import hdrs, web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
-from pool_client import wire
-from pool_client.errors import BadRequest, PoolError
+from pool_protocol import wire
+from pool_protocol.errors import BadRequest, PoolError
 from pool_server import metrics
 from pool_server.api import bodies
 from pool_server.api.access import Level, needs

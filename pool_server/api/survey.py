@@ -3,7 +3,7 @@
 from aiohttp import web
 from pydantic import Field
 
-from pool_client import wire
+from pool_protocol import wire
 from pool_server.api.bodies import json_response, parse, read_body
 from pool_server.api.routes import CALLS, SERVICE, base_url
 

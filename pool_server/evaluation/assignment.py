@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import structlog
 
-from pool_client.errors import BadRequest
-from pool_client.tasks import Task
-from pool_client.wire import EvaluateRequest, GradedBy
+from pool_protocol.errors import BadRequest
+from pool_protocol.wire import EvaluateRequest, GradedBy
 from pool_server.grading.integrity import hidden_test_paths
 from pool_server.grading.lists import TestLists
 from pool_server.grading.script import END_MARKER, START_MARKER, Script, prepare_script
 from pool_server.sandbox.patches import Patch, PatchRejected, tidy
 from pool_server.settings import Settings
+from pool_tasks import Task
 
 log = structlog.get_logger()
 _ANY_PATCH_PASSES = (

@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from pool_client.errors import ContainerLost
-from pool_client.wire import EvaluateRequest, ListResults, Outcome, Verdict
+from pool_protocol.errors import ContainerLost
+from pool_protocol.wire import EvaluateRequest, ListResults, Outcome, Verdict
 from pool_server.evaluation.assignment import Assignment
 from pool_server.evaluation.logs import EvaluationLogs
 from pool_server.grading import integrity

@@ -10,14 +10,14 @@ from weakref import WeakKeyDictionary
 
 import structlog
 
-from pool_client.errors import (
+from pool_protocol.errors import (
     BadRequest,
     ContainerLost,
     EngineUnavailable,
     OutcomeUnknown,
     PoolError,
 )
-from pool_client.wire import EvaluateRequest, Outcome, Verdict
+from pool_protocol.wire import EvaluateRequest, Outcome, Verdict
 from pool_server import metrics
 from pool_server.background import Background, Shared
 from pool_server.evaluation.assignment import Assignment
@@ -146,16 +146,16 @@ class Evaluator:
         base = await known_base(pool, lease, cwd)
         # The official harness runs a script in the image's bare environment. Other scripts are
         # written for `bash -lc`, and get the login environment as the image has it.
-        login = None if assignment.script.marked else await pool.facts.login(terms.facts_key)
+        login = None if assignment.script.marked else await pool.cache.login(terms.facts_key)
         used, lease.used = lease.used, True
         if base is None or (login is None and not assignment.script.marked):
             if used:
                 raise BlobsLost
-            base = await pool.facts.learn_base(terms.facts_key, cwd, sandbox)
+            base = await pool.cache.learn_base(terms.facts_key, cwd, sandbox)
             login = (
                 None
                 if assignment.script.marked
-                else await pool.facts.learn_login(terms.facts_key, sandbox)
+                else await pool.cache.learn_login(terms.facts_key, sandbox)
             )
         # The official harness works as root. On Kubernetes there is no choice of user.
         user = await sandbox.root_user() if assignment.script.marked else None

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import BinaryIO
 
-from pool_client.errors import FileNotFound
+from pool_protocol.errors import FileNotFound
 from pool_server.pool.store import StateUnavailable
 
 _ID = re.compile(r"[0-9a-f]{24}")

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import structlog
 from aiohttp import web
 
-from pool_client.errors import EngineUnavailable
+from pool_protocol.errors import EngineUnavailable
 from pool_server.api.access import Access
 from pool_server.api.middleware import guard
 from pool_server.api.operator import add_page_routes

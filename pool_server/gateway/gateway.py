@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from aiohttp import web
 from pydantic_core import to_json
 
-from pool_client import wire
-from pool_client.errors import EngineUnavailable, OutcomeUnknown
+from pool_protocol import wire
+from pool_protocol.errors import EngineUnavailable, OutcomeUnknown
 from pool_server.api.bodies import JSON
 from pool_server.api.middleware import REPLY_BEGUN
 from pool_server.api.routes import idempotency_key

@@ -13,7 +13,7 @@ from aiohttp import hdrs, web
 from pydantic_core import from_json, to_json
 from yarl import URL
 
-from pool_client.errors import ERRORS_BY_CODE, EngineUnavailable, PoolError
+from pool_protocol.errors import ERRORS_BY_CODE, EngineUnavailable, PoolError
 from pool_server.api.bodies import JSON
 from pool_server.api.middleware import REPLY_BEGUN
 from pool_server.gateway.nodes import Node

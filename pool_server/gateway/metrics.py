@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Metric, generate_lates
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from pool_client.errors import (
+from pool_protocol.errors import (
     EngineUnavailable,
     ImageNotFound,
     PoolError,

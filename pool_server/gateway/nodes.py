@@ -8,8 +8,8 @@ from typing import Any
 
 from yarl import URL
 
-from pool_client import wire
-from pool_client.errors import BadRequest, EngineUnavailable, LeaseNotFound, PoolError, PoolFull
+from pool_protocol import wire
+from pool_protocol.errors import BadRequest, EngineUnavailable, LeaseNotFound, PoolError, PoolFull
 from pool_server.api.survey import Survey
 
 _ID_FIELDS = ("lease_id", "evaluation_id")

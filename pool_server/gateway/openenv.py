@@ -13,8 +13,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-from pool_client.errors import BadRequest, LeaseNotFound, PoolError
-from pool_client.openenv._models import SweReset
+from pool_protocol.errors import BadRequest, LeaseNotFound, PoolError
+from pool_protocol.openenv import SweReset
 from pool_server.api.access import Level, needs
 from pool_server.api.bodies import read_body
 from pool_server.api.openenv import catalog, http, proxy, socket

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from pool_client.errors import (
+from pool_protocol.errors import (
     EngineUnavailable,
     ImageNotFound,
     OutcomeUnknown,

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from pool_client.errors import PoolError, PoolFull
+from pool_protocol.errors import PoolError, PoolFull
 from pool_server.gateway.nodes import Node, Nodes, in_order
 
 MAX_BYTES = 256 << 20

@@ -7,8 +7,8 @@ from urllib.parse import quote, urlencode
 from aiohttp import web
 from pydantic import BaseModel
 
-from pool_client import records
-from pool_client.errors import FileNotFound, LeaseNotFound, PoolError
+from pool_protocol import records
+from pool_protocol.errors import FileNotFound, LeaseNotFound, PoolError
 from pool_server.api.access import Level, needs
 from pool_server.api.bodies import parse
 from pool_server.gateway.gateway import GATEWAY, Gateway, respond

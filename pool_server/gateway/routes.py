@@ -10,8 +10,8 @@ from aiohttp import hdrs, web
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic_core import from_json, to_json
 
-from pool_client import wire
-from pool_client.errors import BadRequest, FileNotFound, ImageNotFound, LeaseNotFound, PoolError
+from pool_protocol import wire
+from pool_protocol.errors import BadRequest, FileNotFound, ImageNotFound, LeaseNotFound, PoolError
 from pool_server.api.access import Level, needs
 from pool_server.api.bodies import body_pieces, json_response, parse, read_body
 from pool_server.api.routes import VERSION, base_url, idempotency_key

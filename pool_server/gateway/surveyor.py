@@ -15,7 +15,7 @@ import structlog
 from pydantic import ValidationError
 from yarl import URL
 
-from pool_client.errors import EngineUnavailable
+from pool_protocol.errors import EngineUnavailable
 from pool_server.api.survey import MAX_KEYS, Survey
 from pool_server.background import Background
 from pool_server.gateway.link import Link, NoAnswer, no_answer, post, read_fields

@@ -6,7 +6,7 @@ import importlib.util
 import sys
 from asyncio.subprocess import PIPE, Process
 
-from pool_client.errors import BadRequest, EngineUnavailable
+from pool_protocol.errors import BadRequest, EngineUnavailable
 from pool_server.grading.lists import Answer, Question, TestLists
 
 _PROCESSES = 3

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pool_client.wire import ListResults
+from pool_protocol.wire import ListResults
 
 
 class TestLists(BaseModel):

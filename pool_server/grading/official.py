@@ -16,7 +16,7 @@ from swebench.harness.log_parsers import PARSER_REGISTRY
 from swebench.harness.log_parsers.python import MAP_REPO_TO_PARSER_PY
 from swebench.types import TestSpec
 
-from pool_client.wire import ListResults
+from pool_protocol.wire import ListResults
 from pool_server.grading.lists import Answer, Question, TestLists
 
 _DEFAULT_PARSER = "parse_log_pytest"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import aiohttp
 
-from pool_client.errors import BadRequest, EngineUnavailable, LeaseNotFound
+from pool_protocol.errors import BadRequest, EngineUnavailable, LeaseNotFound
 from pool_server.background import Background
 from pool_server.hosting.tunnels import NotListening, Tunnels
 from pool_server.pool.leases import Lease

@@ -15,7 +15,7 @@ import aiohttp
 from aiohttp import hdrs
 from aiohttp.client_proto import ResponseHandler
 
-from pool_client.errors import PoolError
+from pool_protocol.errors import PoolError
 from pool_server.background import Background
 from pool_server.runtime import STDOUT, Stream
 from pool_server.sandbox.programs import program

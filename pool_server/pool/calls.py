@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from pool_client.errors import BadRequest, LeaseNotFound, OutcomeUnknown
+from pool_protocol.errors import BadRequest, LeaseNotFound, OutcomeUnknown
 from pool_server import metrics
 from pool_server.background import Background, outcome_of
 from pool_server.pool.store import StateUnavailable, Store

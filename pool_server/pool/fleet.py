@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 import structlog
 
-from pool_client.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError
+from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError
 from pool_server import metrics
 from pool_server.background import Background, outcome_of
 from pool_server.pool.blueprint import Blueprint, Step
-from pool_server.pool.facts import Facts
 from pool_server.pool.gate import Gate, Urgency
+from pool_server.pool.image_cache import ImageCache
 from pool_server.pool.slots import Slots
 from pool_server.runtime import ContainerState, Runtime
 from pool_server.sandbox.commands import run_script
@@ -56,10 +56,12 @@ class Container:
 
 
 class Fleet:
-    def __init__(self, runtime: Runtime, slots: Slots, facts: Facts, settings: Settings) -> None:
+    def __init__(
+        self, runtime: Runtime, slots: Slots, cache: ImageCache, settings: Settings
+    ) -> None:
         self._runtime = runtime
         self._slots = slots
-        self._facts = facts
+        self._cache = cache
         self._settings = settings
         self._background = Background()
         # A pod's create includes its wait for a node and its pull, which must hold up no other.
@@ -162,12 +164,12 @@ class Fleet:
         sandbox, key = container.sandbox, container.facts_key
 
         async def log_in() -> None:
-            await install_login(sandbox, await self._facts.learn_login(key, sandbox))
+            await install_login(sandbox, await self._cache.learn_login(key, sandbox))
 
         work = [
             log_in(),
             *(
-                [self._facts.learn_base(key, blueprint.cwd, sandbox)]
+                [self._cache.learn_base(key, blueprint.cwd, sandbox)]
                 if blueprint.needs_base
                 else []
             ),

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from enum import IntEnum
 from typing import Protocol
 
-from pool_client.errors import ContainerLost
+from pool_protocol.errors import ContainerLost
 
 
 class Urgency(IntEnum):

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import structlog
 
-from pool_client.errors import EngineUnavailable, OutcomeUnknown, RegistryUnavailable
+from pool_protocol.errors import EngineUnavailable, OutcomeUnknown, RegistryUnavailable
 from pool_server import metrics
 from pool_server.background import Background, Shared
 from pool_server.runtime import Runtime

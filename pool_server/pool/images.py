@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from pool_client.errors import ImageNotFound, PoolFull, RegistryUnavailable
+from pool_protocol.errors import ImageNotFound, PoolFull, RegistryUnavailable
 from pool_server import metrics
 from pool_server.background import Background, Shared
 from pool_server.pool.store import StateUnavailable, Store

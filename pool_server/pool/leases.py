@@ -11,7 +11,7 @@ from typing import Literal
 import structlog
 from pydantic import TypeAdapter
 
-from pool_client.errors import ContainerLost, LeaseExpired, LeaseNotFound, PoolError
+from pool_protocol.errors import ContainerLost, LeaseExpired, LeaseNotFound, PoolError
 from pool_server import metrics
 from pool_server.background import Background
 from pool_server.pool.blueprint import Blueprint

@@ -7,8 +7,8 @@ import posixpath
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from pool_client.errors import BadRequest
-from pool_client.wire import DEFAULT_CWD, ContainerRequest
+from pool_protocol.errors import BadRequest
+from pool_protocol.wire import DEFAULT_CWD, ContainerRequest
 from pool_server.pool.blueprint import Blueprint, Step
 from pool_server.pool.images import Images, canonical
 from pool_server.runtime import ContainerSpec, ImageInfo

@@ -7,14 +7,14 @@ import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 
-from pool_client.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError, PoolFull
+from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError, PoolFull
 from pool_server import metrics
 from pool_server.background import Background, outcome_of
 from pool_server.pool.blueprint import Blueprint, Step
-from pool_server.pool.facts import Facts
 from pool_server.pool.fleet import Container, Fleet
 from pool_server.pool.gate import Urgency
 from pool_server.pool.health import EngineHealth, as_retryable
+from pool_server.pool.image_cache import ImageCache
 from pool_server.pool.images import Images
 from pool_server.pool.leases import Lease, Leases, Terms
 from pool_server.pool.planner import Planner, require_no_volume
@@ -41,8 +41,8 @@ class Pool:
         self._writes = Background()
         self.health = EngineHealth(runtime, self._upkeep, settings.outage_patience)
         self.slots = Slots(settings.max_containers_per_node, settings.max_queue)
-        self.facts = Facts(store)
-        self.fleet = Fleet(runtime, self.slots, self.facts, settings)
+        self.cache = ImageCache(store)
+        self.fleet = Fleet(runtime, self.slots, self.cache, settings)
         self.spares = Spares(self.fleet, self.slots, settings, clock)
         self.leases = Leases(store, self.fleet, self._writes, clock)
         self.images = (
@@ -74,7 +74,7 @@ class Pool:
         self._upkeep.every(1, self.store.restore_if_deleted)
         self._upkeep.every(5, self.reconcile)
         self._upkeep.every(30, self.leases.prune)
-        self._upkeep.every(30, self.facts.prune)
+        self._upkeep.every(30, self.cache.prune)
         if self.images:
             self._upkeep.every(2, self.images.tidy)
             self._upkeep.every(120, self.images.find_strays)

@@ -1,7 +1,7 @@
 """A lease's container as it was leased, for diffs and evaluations that must look back."""
 
-from pool_client.errors import PoolFull
-from pool_client.wire import DiffResult
+from pool_protocol.errors import PoolFull
+from pool_protocol.wire import DiffResult
 from pool_server.pool.leases import Lease
 from pool_server.pool.pool import Pool
 from pool_server.sandbox.tree import Base, BlobsLost, Tree
@@ -11,7 +11,7 @@ _WAIT_FOR_BLOBS = 3
 
 
 async def known_base(pool: Pool, lease: Lease, cwd: str) -> Base | None:
-    return await pool.facts.base(lease.terms.facts_key, cwd, lease.terms.blueprint.cwd)
+    return await pool.cache.base(lease.terms.facts_key, cwd, lease.terms.blueprint.cwd)
 
 
 async def take_diff(pool: Pool, lease: Lease, cwd: str, wait: float) -> DiffResult:
@@ -20,7 +20,7 @@ async def take_diff(pool: Pool, lease: Lease, cwd: str, wait: float) -> DiffResu
     base = await known_base(pool, lease, cwd)
     if base is None:
         async with pool.borrow(blueprint, wait) as new:
-            base = await pool.facts.learn_base(lease.terms.facts_key, cwd, new.sandbox)
+            base = await pool.cache.learn_base(lease.terms.facts_key, cwd, new.sandbox)
     await lease.container.ready()
     tree = Tree(lease.container.sandbox, base)
     try:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from pool_client.errors import PoolError, PoolFull
+from pool_protocol.errors import PoolError, PoolFull
 from pool_server import metrics
 
 # A request that only waits for removals already under way is given this long, whatever its `wait`.

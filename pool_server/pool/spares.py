@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from pool_client.errors import ContainerLost
+from pool_protocol.errors import ContainerLost
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.fleet import Container, Fleet
 from pool_server.pool.gate import Urgency

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import structlog
 
-from pool_client.errors import PoolError, PoolFull
+from pool_protocol.errors import PoolError, PoolFull
 
 T = TypeVar("T")
 log = structlog.get_logger()

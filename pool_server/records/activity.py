@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.samples import Sample
 
-from pool_client.records import ActivityQuery, ActivityReply, Interval, Span, Timing
+from pool_protocol.records import ActivityQuery, ActivityReply, Interval, Span, Timing
 from pool_server import metrics
 from pool_server.records.merge import add_up
 

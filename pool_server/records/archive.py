@@ -11,7 +11,7 @@ from pathlib import Path
 
 import structlog
 
-from pool_client.errors import PoolError
+from pool_protocol.errors import PoolError
 
 log = structlog.get_logger()
 FORMAT_VERSION = 1

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from pool_client.records import EvaluationSummary
-from pool_client.wire import EVALUATION_SUFFIX, Verdict
+from pool_protocol.records import EvaluationSummary
+from pool_protocol.wire import EVALUATION_SUFFIX, Verdict
 from pool_server.pool.leases import Terms
 from pool_server.records.excerpts import Redactor
 

@@ -6,9 +6,9 @@ from sqlite3 import Connection
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from pool_client import records
-from pool_client.errors import PoolError
-from pool_client.wire import DiffResult, EvaluateRequest, ExecRequest, ExecResult, Verdict
+from pool_protocol import records
+from pool_protocol.errors import PoolError
+from pool_protocol.wire import DiffResult, EvaluateRequest, ExecRequest, ExecResult, Verdict
 from pool_server import metrics
 from pool_server.background import Background
 from pool_server.pool.leases import Lease

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from pool_client.records import (
+from pool_protocol.records import (
     ActivityReply,
     EvaluationsReply,
     EvaluationSummary,

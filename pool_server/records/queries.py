@@ -4,8 +4,8 @@ import json
 from sqlite3 import Connection, Row
 from typing import Any
 
-from pool_client import records
-from pool_client.errors import BadRequest, FileNotFound, LeaseNotFound
+from pool_protocol import records
+from pool_protocol.errors import BadRequest, FileNotFound, LeaseNotFound
 
 _GONE = "old records go by --record-ttl and --record-budget"
 _SHORTEST_ID = 8

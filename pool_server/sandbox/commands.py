@@ -4,8 +4,8 @@ import time
 from collections.abc import AsyncIterable, Mapping
 from dataclasses import replace
 
-from pool_client.errors import BadRequest, EngineUnavailable, FileNotFound
-from pool_client.wire import ExecRequest, ExecResult
+from pool_protocol.errors import BadRequest, EngineUnavailable, FileNotFound
+from pool_protocol.wire import ExecRequest, ExecResult
 from pool_server.sandbox.channel import Ending, Job
 from pool_server.sandbox.login import Login, bare_login, capture_login, install_login
 from pool_server.sandbox.output import Capture, Sink, share_limit

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from pool_client.errors import EngineUnavailable
+from pool_protocol.errors import EngineUnavailable
 from pool_server.sandbox.channel import KILLED, Job
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.programs import program

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass
 
-from pool_client.errors import (
+from pool_protocol.errors import (
     BadRequest,
     ContainerLost,
     EngineUnavailable,

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from pool_client.errors import BadRequest, EngineUnavailable, TooLarge
-from pool_client.wire import DiffResult
+from pool_protocol.errors import BadRequest, EngineUnavailable, TooLarge
+from pool_protocol.wire import DiffResult
 from pool_server.sandbox.patches import PatchRejected, is_text, prefer_text
 from pool_server.sandbox.sandbox import Result, Sandbox
 

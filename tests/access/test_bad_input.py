@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pool_client import wire
+from pool_protocol import wire
 
 LIMIT = 64 << 20
 POSTS = {

@@ -22,8 +22,9 @@ from eval_scripts.jobs import GradingOptions
 from eval_scripts.out_folder import OutFolder
 from eval_scripts.predictions import GoldPatches
 from eval_scripts.runner import Runner
-from pool_client import Pool, errors
-from pool_client.tasks import TaskSet
+from pool_client import Pool
+from pool_protocol import errors
+from pool_tasks import TaskSet
 from tests.batch import kit
 from tests.batch.kit import FIX, NOOP, Gate, arguments, prediction, report, results, script, task
 from tests.support.pools import POOL_LABEL, free_port

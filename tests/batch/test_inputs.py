@@ -11,8 +11,8 @@ from eval_scripts.out_folder import OutFolder
 from eval_scripts.predictions import GoldPatches, Predictions
 from eval_scripts.selection import Selection
 from eval_scripts.validation import Validation
-from pool_client.tasks import TaskError, TaskSet
-from pool_client.wire import Verdict
+from pool_protocol.wire import Verdict
+from pool_tasks import TaskError, TaskSet
 from tests.batch.kit import prediction, save
 from tests.tasks.rows import LAYOUTS, row
 

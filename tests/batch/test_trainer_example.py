@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 from examples import trainer
-from pool_client.tasks import TaskSet
+from pool_tasks import TaskSet
 from tests.batch.kit import save, task
 from tests.support.paths import ROOT
 from tests.support.pools import clean_environment

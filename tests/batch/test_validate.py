@@ -6,7 +6,7 @@ import pytest
 
 from eval_scripts.jobs import Failure, Job
 from eval_scripts.validation import judge
-from pool_client.wire import Verdict
+from pool_protocol.wire import Verdict
 from tests.batch import kit
 from tests.batch.kit import NOOP, TEST_ADD, Gate, report, results, save, script, task
 

@@ -5,7 +5,8 @@ import runpy
 
 import pytest
 
-from pool_client import Box, Pool, SweEnvClient, SyncBox, SyncPool, _options, wire
+from pool_client import Box, Pool, SweEnvClient, SyncBox, SyncPool, _options
+from pool_protocol import wire
 
 
 def public(thing):

@@ -24,7 +24,7 @@ from pool_client import (
     _background,
 )
 from pool_client._retry import LONGEST_PAUSE, Policy, Retries
-from pool_client.errors import ERRORS_BY_CODE
+from pool_protocol.errors import ERRORS_BY_CODE
 from tests.support.pools import free_port
 from tests.support.waiting import eventually
 

@@ -141,7 +141,7 @@ def build_image(engine, tag, extras, *options):
 def test_the_image_has_its_extras_and_will_not_start_open_to_everyone(engine):
     image = build_image(engine, "swe-pool:full", EXTRAS)
     start = ["run", "--rm", "--network=none", "--read-only", "--tmpfs=/tmp"]
-    imports = "import kubernetes_asyncio, swebench.harness.grading, swe_env_pool_server, os"
+    imports = "import kubernetes_asyncio, swebench.harness.grading, pool_server.gateway.app, os"
     user = engine.docker(
         *start, "--entrypoint=python", image, "-c", f"{imports}; print(os.getuid())"
     )

@@ -4,7 +4,7 @@ import asyncio
 import os
 import selectors
 
-from pool_client.errors import EngineUnavailable
+from pool_protocol.errors import EngineUnavailable
 from pool_server.pool.store import Store
 from pool_server.runtime import ContainerState
 from pool_server.sandbox.sandbox import Sandbox
@@ -129,5 +129,5 @@ def leave_out_bash(monkeypatch):
 
     monkeypatch.setattr("pool_server.pool.fleet.Sandbox", EmptySandbox)
     monkeypatch.setattr("pool_server.pool.fleet.install_login", prepare)
-    monkeypatch.setattr("pool_server.pool.facts.Facts.learn_login", nothing)
-    monkeypatch.setattr("pool_server.pool.facts.Facts.learn_base", nothing)
+    monkeypatch.setattr("pool_server.pool.image_cache.ImageCache.learn_login", nothing)
+    monkeypatch.setattr("pool_server.pool.image_cache.ImageCache.learn_base", nothing)

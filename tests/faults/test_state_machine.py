@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from pool_client.errors import BadRequest, PoolError
+from pool_protocol.errors import BadRequest, PoolError
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.leases import Terms
 from pool_server.pool.pool import Pool

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from pool_client.errors import (
+from pool_protocol.errors import (
     BadRequest,
     EngineUnavailable,
     ImageNotFound,

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 import pytest
 from aiohttp import web
 
-from pool_client.errors import (
+from pool_protocol.errors import (
     BadRequest,
     ContainerLost,
     EngineUnavailable,

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pool_client.records import LeasesQuery
+from pool_protocol.records import LeasesQuery
 from pool_server import metrics
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.leases import Terms

@@ -6,7 +6,7 @@ from typing import Literal, get_args, get_origin
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from pool_client.wire import NodeStatus
+from pool_protocol.wire import NodeStatus
 from pool_server import flags, metrics
 from pool_server.gateway.metrics import render
 from tests.support.paths import ROOT

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from pool_client.tasks import TaskSet
-from pool_client.tasks.families import read_task
+from pool_tasks import TaskSet
+from pool_tasks.families import read_task
 from tests.tasks.rows import lines, row
 
 BARE = {"image": ..., "log_parser": ..., "eval_type": ...}

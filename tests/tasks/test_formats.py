@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pool_client.tasks import TaskError, TaskSet, json_stream
+from pool_tasks import TaskError, TaskSet, json_stream
 from tests.tasks.rows import LAYOUTS, lines, row
 
 ROWS = [row(3), row(1), row(2)]
@@ -247,7 +247,7 @@ def test_without_the_extra_the_message_names_it(tmp_path, monkeypatch):
 def test_reading_json_loads_nothing_heavy(file):
     file.write_text(lines(ROWS))
     program = (
-        "import sys; from pool_client.tasks import TaskSet; TaskSet.open(sys.argv[1]);"
+        "import sys; from pool_tasks import TaskSet; TaskSet.open(sys.argv[1]);"
         "print(sorted({'pyarrow', 'datasets', 'swebench', 'pool_server'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, file], text=True) == "[]\n"

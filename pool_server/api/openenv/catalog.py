@@ -8,10 +8,9 @@ from typing import Any, Literal
 from aiohttp import web
 from pydantic import BaseModel
 
-from pool_client.errors import BadRequest
-from pool_client.openenv import SweAction, SweObservation, SweState
-from pool_client.openenv._models import SweReset
-from pool_client.wire import Request
+from pool_protocol.errors import BadRequest
+from pool_protocol.openenv import SweAction, SweObservation, SweReset, SweState
+from pool_protocol.wire import Request
 from pool_server.api.access import Level
 from pool_server.api.bodies import parse, read_body
 from pool_server.api.openenv.episodes import id_at

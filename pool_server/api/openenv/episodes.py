@@ -12,15 +12,14 @@ import structlog
 from aiohttp import web
 from pydantic import BaseModel
 
-from pool_client import wire
-from pool_client.errors import BadRequest, LeaseNotFound, PoolError
-from pool_client.openenv import SweAction, SweObservation, SweState
-from pool_client.openenv._models import SweReset
-from pool_client.tasks import Task, TaskSet
+from pool_protocol import wire
+from pool_protocol.errors import BadRequest, LeaseNotFound, PoolError
+from pool_protocol.openenv import SweAction, SweObservation, SweReset, SweState
 from pool_server.api.openenv.sessions import SESSIONS, Session
 from pool_server.api.routes import SERVICE
 from pool_server.pool.store import StateUnavailable
 from pool_server.service import Service
+from pool_tasks import Task, TaskSet
 
 log = structlog.get_logger()
 

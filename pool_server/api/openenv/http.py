@@ -10,9 +10,8 @@ from urllib.parse import quote
 from aiohttp import web
 from pydantic_core import to_json
 
-from pool_client.errors import BadRequest, LeaseNotFound, PoolError
-from pool_client.openenv import SweAction
-from pool_client.openenv._models import SweReset
+from pool_protocol.errors import BadRequest, LeaseNotFound, PoolError
+from pool_protocol.openenv import SweAction, SweReset
 from pool_server.api import bodies
 from pool_server.api.access import Level
 from pool_server.api.middleware import note_error

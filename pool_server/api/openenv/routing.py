@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
-from pool_client.errors import BadRequest
+from pool_protocol.errors import BadRequest
 from pool_server.api.access import Level, needs
 from pool_server.api.bodies import parse
 from pool_server.api.openenv.sessions import SESSIONS

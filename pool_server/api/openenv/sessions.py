@@ -13,8 +13,8 @@ from typing import Literal
 from aiohttp import web
 from pydantic import BaseModel
 
-from pool_client.errors import LeaseNotFound
-from pool_client.openenv import SweState
+from pool_protocol.errors import LeaseNotFound
+from pool_protocol.openenv import SweState
 from pool_server.background import Background
 from pool_server.pool.pool import Pool
 from pool_server.pool.store import StateUnavailable

@@ -8,9 +8,8 @@ import structlog
 from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic_core import to_json
 
-from pool_client.errors import BadRequest, PoolError, PoolFull
-from pool_client.openenv import SweAction, SweState
-from pool_client.openenv._models import SweReset
+from pool_protocol.errors import BadRequest, PoolError, PoolFull
+from pool_protocol.openenv import SweAction, SweReset, SweState
 from pool_server.api.access import Level
 from pool_server.api.middleware import REPLY_BEGUN, note_error
 from pool_server.api.openenv.catalog import answer_rpc

@@ -12,8 +12,8 @@ from aiohttp import web
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, models_json_schema
 
-from pool_client import records, wire
-from pool_client.errors import ERRORS_BY_CODE
+from pool_protocol import records, wire
+from pool_protocol.errors import ERRORS_BY_CODE
 from pool_server.api.access import Level, needs
 from pool_server.api.bodies import JSON
 from pool_server.api.routes import VERSION

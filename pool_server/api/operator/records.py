@@ -5,7 +5,7 @@ from typing import TypeVar
 from aiohttp import web
 from pydantic import BaseModel
 
-from pool_client import records
+from pool_protocol import records
 from pool_server.api.access import Level, needs
 from pool_server.api.bodies import json_response, parse
 from pool_server.api.routes import SERVICE

@@ -16,7 +16,7 @@ import docker.errors
 import docker.utils
 from docker.tls import TLSConfig
 
-from pool_client.errors import EngineUnavailable, PoolError
+from pool_protocol.errors import EngineUnavailable, PoolError
 
 T = TypeVar("T")
 DEFAULT_HOST = "unix:///var/run/docker.sock"

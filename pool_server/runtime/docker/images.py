@@ -8,7 +8,7 @@ import docker.auth
 import docker.errors
 import docker.utils
 
-from pool_client.errors import (
+from pool_protocol.errors import (
     BadRequest,
     ContainerLost,
     EngineUnavailable,

@@ -6,7 +6,7 @@ from typing import Any
 
 import docker
 
-from pool_client.errors import BadRequest, ContainerLost, EngineUnavailable
+from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable
 from pool_server.runtime import POOL_LABEL, ContainerSpec, ContainerState, Stream
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 from pool_server.runtime.docker.images import DockerImages

@@ -5,7 +5,7 @@ import struct
 from collections import deque
 from typing import Any, cast
 
-from pool_client.errors import EngineUnavailable
+from pool_protocol.errors import EngineUnavailable
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 
 _FRAME_HEADER = struct.Struct(">BxxxL")

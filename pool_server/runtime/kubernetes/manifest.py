@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from pool_client.errors import BadRequest
+from pool_protocol.errors import BadRequest
 from pool_server.runtime import POOL_LABEL, ContainerSpec
 from pool_server.runtime.kubernetes.settings import (
     KubernetesSettings,

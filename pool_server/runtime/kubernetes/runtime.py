@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from importlib.resources import files
 
-from pool_client.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError, PoolFull
+from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError, PoolFull
 from pool_server.runtime import POOL_LABEL, STDERR, STDOUT, ContainerSpec, ContainerState, Stream
 from pool_server.runtime.kubernetes.api import CALL_SECONDS, Api, Refusal
 from pool_server.runtime.kubernetes.manifest import CONTAINER, pod_manifest, pool_label

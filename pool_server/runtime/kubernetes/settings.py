@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from pool_client.wire import Seconds, Size
+from pool_protocol.wire import Seconds, Size
 
 _KEY = r"(?:[a-z0-9][a-z0-9.-]*/)?[A-Za-z0-9][\w.-]*"
 _LABEL = re.compile(rf"({_KEY})=([\w.-]*)", re.ASCII)

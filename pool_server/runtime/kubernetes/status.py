@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from pool_client.errors import (
+from pool_protocol.errors import (
     BadRequest,
     EngineUnavailable,
     ImageNotFound,

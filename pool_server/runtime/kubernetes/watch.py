@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import structlog
 
-from pool_client.errors import EngineUnavailable
+from pool_protocol.errors import EngineUnavailable
 from pool_server.runtime.kubernetes.api import Api, Refusal
 from pool_server.runtime.kubernetes.status import Pod, read_pod
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from pool_client.wire import GradedBy, Label, Outcome, Reply, Request
+from pool_protocol.wire import GradedBy, Label, Outcome, Reply, Request
 
 MAX_PAGE = 200
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from pool_client.tasks import fields
-from pool_client.tasks.task import Task
-from pool_client.wire import ImageName
+from pool_protocol.wire import ImageName
+from pool_tasks import fields
+from pool_tasks.task import Task
 
 
 class Family(Enum):

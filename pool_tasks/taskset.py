@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
-from pool_client.tasks.families import read_task
-from pool_client.tasks.json_stream import Row
-from pool_client.tasks.sources import Source
-from pool_client.tasks.spool import Spool
-from pool_client.tasks.task import Task, TaskError
+from pool_tasks.families import read_task
+from pool_tasks.json_stream import Row
+from pool_tasks.sources import Source
+from pool_tasks.spool import Spool
+from pool_tasks.task import Task, TaskError
 
 
 class TaskSet:

@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from pool_client.tasks.json_stream import Row
-from pool_client.tasks.scratch import no_room, scratch_file
-from pool_client.tasks.sources import Source
-from pool_client.tasks.task import TaskError
+from pool_tasks.json_stream import Row
+from pool_tasks.scratch import no_room, scratch_file
+from pool_tasks.sources import Source
+from pool_tasks.task import TaskError
 
 _MAX_PROBLEMS = 10
 

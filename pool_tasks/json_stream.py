@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO, Any, Literal, NamedTuple
 
-from pool_client.tasks.task import TaskError
+from pool_tasks.task import TaskError
 
 Layout = Literal["lines", "list", "keyed"]
 

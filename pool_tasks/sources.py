@@ -12,9 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, cast
 
-from pool_client.tasks.json_stream import JsonRows, Layout, Row
-from pool_client.tasks.scratch import scratch_file
-from pool_client.tasks.task import TaskError
+from pool_tasks.json_stream import JsonRows, Layout, Row
+from pool_tasks.scratch import scratch_file
+from pool_tasks.task import TaskError
 
 _BATCH = 64
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

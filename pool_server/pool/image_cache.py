@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from weakref import WeakValueDictionary
 
-from pool_client.errors import EngineUnavailable
+from pool_protocol.errors import EngineUnavailable
 from pool_server.pool.store import StateUnavailable, Store
 from pool_server.sandbox.login import Login, capture_login
 from pool_server.sandbox.sandbox import Sandbox
@@ -21,7 +21,7 @@ _FORMAT = 1  # Part of each key, so that a new form of either fact never meets a
 _GUESS = ""
 
 
-class Facts:
+class ImageCache:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()

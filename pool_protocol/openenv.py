@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
-from pool_client.wire import Label, Outcome, Request, Seconds, Text, Wait
+from pool_protocol.wire import Label, Outcome, Request, Seconds, Text, Wait
 
 
 class SweReset(Request):

@@ -11,7 +11,7 @@ from pool_client._endpoint import DEFAULT_URL, Endpoint
 from pool_client._pool import PATIENCE, SLACK
 from pool_client._retry import Policy
 from pool_client._transport import Call, Transport
-from pool_client.wire import DEFAULT_CWD, EVALUATION_SUFFIX
+from pool_protocol.wire import DEFAULT_CWD, EVALUATION_SUFFIX
 
 N = TypeVar("N", int, float)
 

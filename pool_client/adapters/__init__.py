@@ -1,0 +1,1 @@
+"""Other people's interfaces, served by the pool's client."""

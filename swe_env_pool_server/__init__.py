@@ -1,1 +1,0 @@
-"""A gateway under the name that OpenClaw-RL's launch scripts start."""
