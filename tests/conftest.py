@@ -21,6 +21,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+PoolProcess.forks = True
 
 
 def pytest_addoption(parser):

@@ -4,15 +4,18 @@ import difflib
 import json
 import subprocess
 import sys
+import tempfile
 import uuid
 from contextlib import closing, contextmanager, suppress
 
 import docker
 
 from tests.support import images
+from tests.support.forking import Forked
 from tests.support.pools import POOL_LABEL, clean_environment
 from tests.support.waiting import wait_until
 
+MAIN = "from pool_cli.main import main; main()"
 CALC = "def add(a, b):\n    return a + b\n"
 SUB = "\n\ndef sub(a, b):\n    return a - b\n"
 HIDDEN_TEST = "import calc\n\n\ndef test_sub():\n    assert calc.sub(3, 1) == 2\n"
@@ -87,7 +90,7 @@ def arguments(folder, tasks, predictions, *more):
 def start(*arguments, env=None, **options):
     """Run `swe-pool` during a block, and `kill -9` it if it outlasts the block."""
     with subprocess.Popen(
-        [sys.executable, "-c", "from pool_cli.main import main; main()", *map(str, arguments)],
+        [sys.executable, "-c", MAIN, *map(str, arguments)],
         env=clean_environment(**env or {}),
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},
     ) as process:
@@ -98,15 +101,28 @@ def start(*arguments, env=None, **options):
 
 
 def finish(process, status=0):
-    stdout, stderr = process.communicate()
+    return _checked(process, status, *process.communicate())
+
+
+def run(*arguments, status=0, env=None, cwd=None):
+    """Run `swe-pool` to its end. It is forked, which saves its imports."""
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        env = clean_environment(**env or {})
+        process = Forked(MAIN, *arguments, env=env, cwd=cwd, stdout=stdout, stderr=stderr)
+        process.stdin.close()
+        try:
+            process.wait()
+        finally:
+            process.kill()
+        stdout.seek(0)
+        stderr.seek(0)
+        return _checked(process, status, stdout.read(), stderr.read())
+
+
+def _checked(process, status, stdout, stderr):
     assert process.returncode == status, stdout + stderr
     assert "Traceback" not in stderr
     return subprocess.CompletedProcess(process.args, status, stdout, stderr)
-
-
-def run(*arguments, status=0, **options):
-    with start(*arguments, **options) as process:
-        return finish(process, status)
 
 
 class Gate:

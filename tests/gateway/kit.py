@@ -8,7 +8,7 @@ import httpx
 
 from pool_server.gateway.nodes import Node, in_order
 from pool_server.pool.images import canonical
-from tests.support.pools import PoolProcess
+from tests.support.pools import PLAIN_HTTP, PoolProcess
 from tests.support.waiting import eventually, wait_until
 
 PATCH = """\
@@ -47,7 +47,7 @@ def ordered(nodes, image):
 
 def wait_for_nodes(gateway, headers=None):
     def all_healthy():
-        reply = httpx.get(f"{gateway.url}/status", headers=headers, timeout=60, trust_env=False)
+        reply = httpx.get(f"{gateway.url}/status", headers=headers, **PLAIN_HTTP)
         return all(node["healthy"] for node in reply.json()["pool"]["nodes"])
 
     wait_until(all_healthy)
@@ -58,7 +58,7 @@ class Caller:
 
     def __init__(self, url, image, token=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.http = httpx.AsyncClient(base_url=url, headers=headers, timeout=120, trust_env=False)
+        self.http = httpx.AsyncClient(base_url=url, headers=headers, **PLAIN_HTTP)
         self.image = image
 
     async def __aenter__(self):

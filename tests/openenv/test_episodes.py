@@ -10,6 +10,7 @@ from pool_client import BadRequest, ContainerLost, Pool, PoolError, PoolFull, Un
 from pool_client.openenv import EnvError, SweAction, SweEnv, SweObservation
 from tests.batch import kit
 from tests.openenv.conftest import FIX, TOKEN, task_flags
+from tests.support.pools import PLAIN_HTTP
 from tests.support.waiting import eventually, wait_until
 
 pytestmark = pytest.mark.slow
@@ -19,7 +20,7 @@ HIDDEN = ("test_sub", "return a - b", "Start Test Output", "test_add")
 
 def caller(url, token=None):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    return httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False)
+    return httpx.Client(base_url=url, headers=headers, **PLAIN_HTTP)
 
 
 @pytest.fixture

@@ -16,10 +16,14 @@ import docker
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forking import Forked
 from tests.support.paths import ROOT
 from tests.support.waiting import wait_until
 
 POOL_LABEL = "swe-pool.pool"
+_SERVER = "import runpy; runpy.run_module('pool_server', run_name='__main__')"
+PLAIN_HTTP = {"verify": False, "trust_env": False, "timeout": 120}
+"""For httpx, which would otherwise load every certificate for each client."""
 # A port stays unbound while its server starts, so no worker may draw one that is given out.
 _FIRST_PORT = 20000 + 1500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8)
 _PORTS = itertools.cycle(random.SystemRandom().sample(range(_FIRST_PORT, _FIRST_PORT + 1500), 1500))
@@ -56,6 +60,8 @@ class PoolProcess:
     """
 
     running = set()  # noqa: RUF012 - shared on purpose: failure reports show these pools' logs
+    forks = False
+    """Tests fork their servers, to save the imports. Benchmarks measure a whole process."""
 
     def __init__(self, *flags, env=None, engine=None, prefix=()):
         self.flags = [str(flag) for flag in flags]
@@ -104,16 +110,15 @@ class PoolProcess:
         url_file = self.folder / "url"
         url_file.unlink(missing_ok=True)
         # With --exit-with-stdin, a test run that is killed takes its servers with it.
-        argv = [sys.executable, "-m", "pool_server", "--exit-with-stdin", "--url-file", url_file]
+        flags = ["--exit-with-stdin", "--url-file", url_file, *self.flags]
         with self.log_path.open("ab") as log:
-            self.process = subprocess.Popen(
-                [*self.prefix, *argv, *self.flags],
-                cwd=self.folder,
-                env=clean_environment(**self.env),
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-            )
+            env = clean_environment(**self.env)
+            options = {"cwd": self.folder, "env": env, "stdout": log, "stderr": log}
+            if self.forks and not self.prefix:
+                self.process = Forked(_SERVER, *flags, **options)
+            else:
+                argv = [*self.prefix, sys.executable, "-m", "pool_server", *flags]
+                self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, **options)
         self.running.add(self)
         if wait:
             wait_until(lambda: url_file.exists() or not self.alive, 120, "the pool to serve")
@@ -155,7 +160,7 @@ class PoolProcess:
         """Every sample, keyed as `name` or `name{a="1",b="2"}` with the labels sorted."""
         token = self.env.get("SWE_POOL_TOKEN")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        reply = httpx.get(f"{self.url}/metrics", headers=headers, timeout=60, trust_env=False)
+        reply = httpx.get(f"{self.url}/metrics", headers=headers, **PLAIN_HTTP)
         samples = {}
         for family in text_string_to_metric_families(reply.raise_for_status().text):
             for sample in family.samples:
