@@ -43,11 +43,12 @@ test-podman: ## Put Podman through the conformance suite (needs root)
 serve: install ## Run a pool in the foreground
 	@$(BIN)/swe-pool serve $(ARGS)
 
-lint: install ## Check style, types, shell programs and the direction of imports
+lint: install ## Check style, types, shell programs, dependencies and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/shellcheck --external-sources $(SHELL_FILES)
+	$(BIN)/deptry .
 	$(BIN)/lint-imports
 
 format: install ## Mend what ruff can
