@@ -6,8 +6,7 @@ from typing import Protocol
 
 from eval_scripts.selection import Selection
 from pool_tasks import TaskError, TaskSet, fields
-from pool_tasks.json_stream import Row
-from pool_tasks.sources import Source
+from pool_tasks.sources import Row, Source
 from pool_tasks.spool import Spool
 
 

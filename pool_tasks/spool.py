@@ -6,9 +6,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from pool_tasks.json_stream import Row
 from pool_tasks.scratch import no_room, scratch_file
-from pool_tasks.sources import Source
+from pool_tasks.sources import Row, Source
 from pool_tasks.task import TaskError
 
 _MAX_PROBLEMS = 10
@@ -46,16 +45,20 @@ class Spool:
 
     def _fill(self, source: Source, identify: Callable[[Row], str | None]) -> None:
         problems: list[str] = []
+
+        def take(row: Row) -> None:
+            try:
+                if (instance_id := identify(row)) is not None:
+                    self._add(instance_id, row, source)
+            except OSError as error:
+                raise no_room(error) from None
+            except ValueError as problem:
+                problems.append(str(source.error(row.number, problem)))
+                if len(problems) == _MAX_PROBLEMS:
+                    raise TaskError("The rest of the file was not checked.") from None
+
         try:
-            for row in source.rows():
-                try:
-                    if (instance_id := identify(row)) is not None:
-                        self._add(instance_id, row, source)
-                except ValueError as problem:
-                    problems.append(str(source.error(row.number, problem)))
-                    if len(problems) == _MAX_PROBLEMS:
-                        problems.append("The rest of the file was not checked.")
-                        break
+            source.read(take)
             self._file.flush()
         except TaskError as problem:
             problems.append(str(problem))

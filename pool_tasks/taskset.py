@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from pool_tasks.families import read_task
-from pool_tasks.json_stream import Row
-from pool_tasks.sources import Source
+from pool_tasks.sources import Row, Source
 from pool_tasks.spool import Spool
 from pool_tasks.task import Task, TaskError
 

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pool_tasks import TaskError, TaskSet, json_stream
+from pool_tasks import TaskError, TaskSet, sources
 from tests.tasks.rows import LAYOUTS, lines, row
 
 ROWS = [row(3), row(1), row(2)]
@@ -61,20 +61,20 @@ def test_a_first_row_that_starts_with_an_object_is_not_taken_for_an_object_of_ro
 
 
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
     max_leaves=8,
 )
 
 
 @given(st.lists(VALUES, min_size=1, max_size=4), st.sampled_from(list(LAYOUTS)), st.integers(4, 90))
-def test_where_the_reads_fall_changes_no_row(values, layout, chunk):
+def test_every_value_is_kept_however_long_the_lines_are(tmp_path_factory, values, layout, piece):
     rows = [{"instance_id": str(number), "value": value} for number, value in enumerate(values)]
-    if layout == "gzip":
-        layout = "lines"
-    with mock.patch.object(json_stream, "_CHUNK", chunk):
-        found = list(json_stream.JsonRows(io.BytesIO(LAYOUTS[layout](rows)), "file"))
-    assert [each.value["value"] for each in found] == values
+    file, found = tmp_path_factory.getbasetemp() / "values.json", []
+    file.write_bytes(LAYOUTS[layout](rows))
+    with mock.patch.object(sources, "_PIECE", piece):
+        sources.Source(file).read(found.append)
+    assert repr([each.value["value"] for each in found]) == repr(values)
     if layout in ("lines", "CRLF", "UTF-16"):
         assert [each.number for each in found] == list(range(1, len(rows) + 1))
 
@@ -99,7 +99,7 @@ def test_a_damaged_file_gives_tasks_or_a_task_error(tmp_path_factory, data, layo
         ('{"instance_id": "cut', "not valid JSON"),
         ("{'instance_id': 'a'}", "not valid JSON"),
         ("[1]", "a row must be an object, and this is a list"),
-        ("[" * 100_000, "nested too deeply"),
+        ("[" * 100_000, "recursion depth"),
         (json.dumps(row(instance_id=...)), "no instance_id"),
         (json.dumps(row(instance_id="a\nb")), "one line"),
         (json.dumps(row(9, patch=["x"])), "patch must be text"),
@@ -123,22 +123,31 @@ def test_a_bad_row_is_named_with_its_file_and_line(file, bad, problem):
     assert problem in message
 
 
-def test_a_bad_row_in_an_indented_list_is_named_by_its_first_line(file):
-    text = json.dumps([row(1), row(2, patch=7)], indent=2)
-    file.write_text(text)
-    line = text.split("\n").index('    "instance_id": "acme__calc-2",')
-    assert refusal(file).startswith(f"{file}, line {line}: patch must be text")
+@pytest.mark.parametrize("bad", [row(2, patch=7), None, [1]])
+def test_a_bad_row_in_a_list_is_named_by_its_number(file, bad):
+    file.write_text(json.dumps([row(1), bad, row(3)]))
+    assert refusal(file).startswith(f"{file}, row 2: ")
+
+
+def test_files_that_are_joined_give_the_rows_of_both(file):
+    for layout in ("no last newline", "jq output", "list", "keyed"):
+        between = b"" if layout == "no last newline" else b"\n"
+        file.write_bytes(LAYOUTS[layout](ROWS[:2]) + between + LAYOUTS[layout](ROWS[2:]))
+        assert_holds(file, ROWS)
 
 
 def test_a_key_that_comes_twice_is_a_duplicate(file):
     body = json.dumps(row(instance_id=...))
     file.write_text(f'{{\n"a": {body},\n"a": {body}\n}}')
-    assert refusal(file) == f"{file}, line 3: a is a duplicate: it is also at line 2"
+    assert refusal(file) == f"{file}, row 2: a is a duplicate: it is also at row 1"
 
 
-def test_several_bad_rows_are_named_at_once_but_not_thousands(file):
-    file.write_text(lines(row(number, patch=1) for number in range(1000)))
-    assert refusal(file).count("patch must be text") == 10
+@pytest.mark.parametrize("layout", ["lines", "list", "keyed"])
+def test_several_bad_rows_are_named_at_once_but_not_thousands(file, layout):
+    file.write_bytes(LAYOUTS[layout]([row(number, patch=1) for number in range(1000)]))
+    message = refusal(file)
+    assert message.count("patch must be text") == 10
+    assert message.endswith("\nThe rest of the file was not checked.")
 
 
 @pytest.mark.parametrize(
@@ -147,7 +156,10 @@ def test_several_bad_rows_are_named_at_once_but_not_thousands(file):
         (b"", "holds no tasks"),
         (b"[]", "holds no tasks"),
         (lines(ROWS).encode() + '{"a": "é"}'.encode("latin-1"), "line 4: the byte 0xe9 is not"),
-        (json.dumps(ROWS).encode()[:-1], "expected ',' before the end of the file"),
+        (json.dumps(ROWS).encode()[:-1], "row 4: not valid JSON"),
+        (json.dumps(ROWS).encode() + b"\nDone.", "'Done.' follows its end"),
+        (LAYOUTS["keyed"](ROWS).replace(b'"diff 1', b"diff"), "row 2: not valid JSON"),
+        (b"[" + b"\n" * 9000 + b'"\xe9"]', "line 9001: the byte 0xe9 is not"),
         (LAYOUTS["gzip"](ROWS)[:-20], "cannot be read"),
         (b"PAR1 and no more", "not a sound Parquet file"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
