@@ -38,6 +38,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: run by `make test-all` and CI, not by `make test`")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    # A test spends about half its time waiting for an engine, a timeout or an expiry.
+    return 2 * len(os.sched_getaffinity(0))
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"conda_image", "derive"} & set(item.fixturenames):
@@ -64,6 +70,12 @@ def shared():
 @pytest.fixture(scope="session")
 def plain_image():
     return images.plain()
+
+
+@pytest.fixture(scope="session")
+def slim_image():
+    """For tests of `fork` and `setup`, whose cost can grow with an image's files."""
+    return images.slim()
 
 
 @pytest.fixture(scope="session")

@@ -68,6 +68,7 @@ def test_the_demo_needs_only_an_engine_and_leaves_nothing(engine, tmp_path):
 
 
 @pytest.mark.parametrize("label", [image.LABEL, "swe-pool.pool"], ids=["building", "playing"])
+@pytest.mark.slow
 def test_ctrl_c_leaves_nothing(engine, tmp_path, label):
     with demo(tmp_path, engine.host) as process, closing(engine.client()) as client:
         wait_until(lambda: client.api.containers(all=True, filters={"label": label}))
@@ -88,6 +89,7 @@ def test_with_no_engine_the_demo_says_what_to_do(tmp_path):
     assert "no Docker engine answers" in printed and "Traceback" not in printed
 
 
+@pytest.mark.slow
 def test_an_unexpected_verdict_fails_the_demo(server, monkeypatch):
     """This run is on a base image, and on a pool that is not the demo's own."""
     mistaken = replace(episodes.AGENTS[1], expected=Outcome.RESOLVED)

@@ -130,7 +130,7 @@ async def test_a_runtime_that_the_engine_lacks_is_named(engine, start_pool, plai
     ("flags", "env"),
     [
         (["--no-auth"], {}),
-        (["--allow-from", "0.0.0.0/0"], {}),
+        pytest.param(["--allow-from", "0.0.0.0/0"], {}, marks=pytest.mark.slow),
         pytest.param([], {"SWE_POOL_TOKEN": "token"}, marks=pytest.mark.slow),
     ],
     ids=["no-auth", "allow-from", "token"],

@@ -2,17 +2,19 @@
 
 import difflib
 import json
+import re
 import subprocess
 import sys
 import tempfile
 import uuid
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import docker
 
 from tests.support import images
 from tests.support.forking import Forked
-from tests.support.pools import POOL_LABEL, clean_environment
+from tests.support.pools import clean_environment
 from tests.support.waiting import wait_until
 
 MAIN = "from pool_cli.main import main; main()"
@@ -147,14 +149,15 @@ class Gate:
         subprocess.run([*execute, "sh", "-c", write, command], check=True)
 
     def _newcomer(self, api):
-        for container in api.containers(filters={"label": POOL_LABEL, "ancestor": images.plain()}):
-            with suppress(docker.errors.APIError):  # It has gone.
-                name = container["Id"]
-                if name not in self._seen and self._marker in str(
-                    api.top(name, "-ww -eo pid,args")
-                ):
-                    self._seen.add(name)
-                    return container
+        # Through /proc, since the engine would run `ps` once for each container of every test.
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):  # It has gone.
+                if (process / "cmdline").read_bytes().endswith(f"\0{self._marker}\0".encode()):
+                    names = re.findall("[0-9a-f]{64}", (process / "cgroup").read_text())
+                    for name in set(names) - self._seen:
+                        for container in api.containers(filters={"id": name}):
+                            self._seen.add(name)
+                            return container
         return None
 
 

@@ -32,6 +32,7 @@ def empty_registry():
         registry.shutdown()
 
 
+@pytest.mark.slow
 def test_planted_tasks_are_sorted_and_the_sound_ones_written_as_they_came(
     tmp_path, server, empty_registry
 ):
@@ -58,9 +59,13 @@ def test_planted_tasks_are_sorted_and_the_sound_ones_written_as_they_came(
     assert "1 of 5 sound" in done.stdout
     assert "passes unfixed" in (out / "report.html").read_text()
 
-    before = len(results(out))
-    kit.run(*command, "--repeats", 3, "--id", "sound")
-    assert sorted(each["trial"] for each in results(out)[before:]) == ["gold-3", "unfixed-3"]
+
+def test_a_later_run_with_more_repeats_adds_only_the_new_trials(tmp_path, server):
+    tasks, out = save(tmp_path / "tasks.jsonl", [task("a"), task("b")]), tmp_path / "out"
+    command = ["validate", "--tasks", tasks, "--out", out, "--url", server.url, "--id", "a"]
+    kit.run(*command, "--repeats", 1)
+    assert "1 of 1 sound" in kit.run(*command, "--repeats", 2).stdout
+    assert sorted(each["trial"] for each in results(out)[2:]) == ["gold-2", "unfixed-2"]
 
 
 def test_a_run_never_writes_over_its_own_input(tmp_path):

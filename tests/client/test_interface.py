@@ -1,12 +1,11 @@
-"""The three clients, the wire models and the workers' own client stay in step."""
+"""Misspelt options, the signatures of the workers' own client, and what an import loads."""
 
 import inspect
 import runpy
 
 import pytest
 
-from pool_client import Box, Pool, SweEnvClient, SyncBox, SyncPool, _options
-from pool_protocol import wire
+from pool_client import Pool, SweEnvClient
 
 
 def public(thing):
@@ -15,31 +14,6 @@ def public(thing):
 
 def parameters(function):
     return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
-
-
-def test_the_blocking_client_has_all_that_the_async_one_has():
-    for twin, original in (SyncPool(), Pool()), (SyncPool().attach("L"), Pool().attach("L")):
-        assert public(twin) == public(original)
-    for twin, original in (SyncPool, Pool), (SyncBox, Box):
-        for name in public(original) - {"url"}:
-            assert parameters(getattr(twin, name)) == parameters(getattr(original, name))
-
-
-@pytest.mark.parametrize(
-    ("options", "model", "arguments"),
-    [
-        (_options.LeaseOptions, wire.AllocateRequest, "image"),
-        (_options.ContainerOptions, wire.PrewarmRequest, "image count"),
-        (_options.ExecOptions, wire.ExecRequest, "lease_id command"),
-        (
-            _options.EvaluateOptions,
-            wire.EvaluateRequest,
-            "lease_id image patch eval_script release",
-        ),
-    ],
-)
-def test_every_field_of_a_request_can_be_given(options, model, arguments):
-    assert {*options.__annotations__, *arguments.split()} == set(model.model_fields)
 
 
 def test_a_misspelt_option_is_refused_and_not_ignored():

@@ -143,13 +143,13 @@ async def test_a_full_pool_refuses_after_the_wait_and_forgets_a_cancelled_waiter
 
 
 async def test_with_a_reply_lost_on_every_route_nothing_happens_twice(
-    server, pool, plain_image, tmp_path
+    server, pool, slim_image, tmp_path
 ):
     routes = ["/allocate", "/files", "/exec", "/fork", "/diff", "/evaluate", "/close"]
     with LossyProxy(server.url) as proxy:
         for route in routes:
             proxy.drop_next(route)
-        async with Pool(proxy.url, TOKEN).lease(plain_image) as box:
+        async with Pool(proxy.url, TOKEN).lease(slim_image) as box:
             (tmp_path / "count").write_text("0\n")
             await box.upload(tmp_path / "count", "/testbed/count")
             await box.exec("echo 1 >>count")

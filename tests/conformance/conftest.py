@@ -63,3 +63,10 @@ def varied_image(derive):
 @pytest.fixture(scope="session")
 def dirty_image(derive):
     return derive("dirty", trees.DIRTY)
+
+
+@pytest.fixture(scope="module")
+def judge(pool, varied_image):
+    """One lease for a file's evaluations, each of which starts from the tree as leased."""
+    with pool.lease(varied_image) as lease:
+        yield lease

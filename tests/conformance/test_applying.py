@@ -62,12 +62,6 @@ diff --git a/calc.py b/calc.py
 
 
 @pytest.fixture(scope="module")
-def judge(pool, varied_image):
-    with pool.lease(varied_image) as lease:
-        yield lease
-
-
-@pytest.fixture(scope="module")
 def leased(judge):
     return evaluate_tree(judge, "", allow_empty_patch=True)[0]
 
@@ -122,9 +116,9 @@ def test_a_patch_that_needs_a_three_way_merge_applies(pool, derive):
         " && sed -i '18,20s/$/ new/; 24,26s/$/ new/' list && git commit -qam 2",
     )
     edit = "'22s/same/mine/' list"
-    with pool.lease(image) as box:
-        patch = sh(box, f"git checkout --quiet HEAD~; sed -i {edit}; git diff")
     with pool.lease(image) as judge:
+        earlier = "git clone --quiet . /tmp/earlier; cd /tmp/earlier; git checkout --quiet HEAD~"
+        patch = sh(judge, f"set -e; {earlier}; sed -i {edit}; git diff")
         expected = sh(judge, f"sed {edit}")
         assert judge.exec("git apply --check", stdin=patch).returncode != 0
         evaluate_tree(judge, patch)

@@ -38,26 +38,25 @@ def test_an_idle_lease_loses_its_container_and_later_calls_say_why(backend, imag
         assert pool.status().total_leases == 0
 
 
-def test_any_call_renews_a_lease(pool, image):
+def test_any_call_renews_a_lease_and_one_in_flight_holds_it(server, pool, image):
+    """One test, so that the waits overlap."""
+
     def outlive_the_ttl(call):
         box = lease_without_heartbeats(pool, image, ttl=TTL)
-        deadline = time.monotonic() + TTL + 2
+        deadline = time.monotonic() + TTL + 1
         while time.monotonic() < deadline:
             call(box)
-            time.sleep(0.5)
-        alive = sh(box, "echo alive")
+            time.sleep(1.5)  # Also enough for a sweep that counted from a long call's start.
+        assert sh(box, "echo alive") == "alive\n"
+        return box
+
+    def long_call(box):
+        assert sh(box, f"sleep {TTL + 1}; echo finished") == "finished\n"
+
+    with ThreadPoolExecutor(len(CALLS) + 1) as threads:
+        *renewed, held = threads.map(outlive_the_ttl, [*CALLS.values(), long_call])
+    for box in renewed:
         box.close()
-        return alive
-
-    with ThreadPoolExecutor(len(CALLS)) as threads:
-        assert list(threads.map(outlive_the_ttl, CALLS.values())) == ["alive\n"] * len(CALLS)
-
-
-def test_a_call_in_flight_holds_the_lease_and_the_ttl_starts_again_after_it(server, pool, image):
-    box = lease_without_heartbeats(pool, image, ttl=TTL)
-    assert sh(box, f"sleep {TTL + 2}; echo finished") == "finished\n"
-    time.sleep(1.5)  # Long enough for a sweep that counted from the call's start.
-    assert sh(box, "echo alive") == "alive\n"
-    wait_until(lambda: not server.containers(), what="the container to go")
+    wait_until(lambda: not server.containers(), what="the last container to go")
     with pytest.raises(LeaseExpired):
-        box.heartbeat()
+        held.heartbeat()

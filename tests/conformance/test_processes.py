@@ -83,6 +83,13 @@ def test_orphans_are_reaped(box):
     wait_until(lambda: box.exec(f"ps -o pid= -p {orphans}").output == "", what="their reaping")
 
 
+@pytest.fixture(scope="module")
+def battered(pool, image):
+    """One lease takes every destructive command in turn."""
+    with pool.lease(image) as lease:
+        yield lease
+
+
 @pytest.mark.parametrize(
     "command",
     [
@@ -95,13 +102,13 @@ def test_orphans_are_reaped(box):
         "find /tmp /var/tmp /dev/shm -mindepth 1 -delete",
     ],
 )
-def test_a_destructive_command_gets_an_ordinary_reply_and_the_next_works(box, command):
-    sh(box, "echo '# edited' >>calc.py")
-    result = box.exec(f"echo once >>/root/runs; {command}", timeout=60)
+def test_a_destructive_command_gets_an_ordinary_reply_and_the_next_works(battered, command):
+    sh(battered, "rm -f /root/runs; echo '# edited' >>calc.py")
+    result = battered.exec(f"echo once >>/root/runs; {command}", timeout=60)
     assert not result.timed_out
     assert result.returncode in {0, 1, 137}
-    assert sh(box, "cat /root/runs") == "once\n"
-    assert "+# edited" in box.diff()
+    assert sh(battered, "cat /root/runs") == "once\n"
+    assert "+# edited" in battered.diff()
 
 
 def peak_memory(server):
@@ -113,7 +120,7 @@ def test_a_flood_keeps_its_head_and_tail_in_bounded_memory_and_disk(server, box)
     memory_before = peak_memory(server)
     # Deleted files that are still open count too, so look at what every process holds.
     largest_file = "stat -L -c %s /proc/[0-9]*/fd/* 2>/dev/null | sort -n | tail -1"
-    result = box.exec(f"echo first; yes {'x' * 99} | head -c 500000000; {largest_file}; echo last")
+    result = box.exec(f"echo first; yes {'x' * 99} | head -c 300000000; {largest_file}; echo last")
     assert (result.returncode, result.truncated) == (0, True)
     head, tail = CUT_MARK.split(result.output)
     assert head.startswith("first\nxxx")
@@ -131,7 +138,7 @@ def test_output_of_exactly_the_limit_is_whole(common_box):
 
 
 def test_a_flood_that_never_ends_is_cut_by_the_timeout(box):
-    result = box.exec("echo first; yes", timeout=6)
+    result = box.exec("echo first; yes", timeout=4)
     assert (result.returncode, result.timed_out, result.truncated) == (-1, True, True)
     head, tail = CUT_MARK.split(result.output)
     assert head.startswith("first\ny\n")

@@ -1,15 +1,15 @@
-"""Whatever the agent did, its diff gives the same bytes and executable bits in a new lease."""
+"""Whatever the agent did, its diff gives the same bytes and executable bits in another lease."""
 
 import pytest
 
 from tests.conformance.shell import sh
-from tests.conformance.trees import tree_after, tree_of
+from tests.conformance.trees import evaluate_tree, tree_after, tree_of
 
 EDIT = "echo '# edited' >>calc.py; echo new >new.txt; rm bare.txt"
 COMMIT = "git add --all; git commit --quiet --message work"
 GIT_STATE = "find .git/{index*,config,HEAD,refs} -type f -exec cksum {} + | sort"
 
-CHANGES = {
+FILE_CHANGES = {
     "files of every kind": r"""
         printf 'one\r\n2\r\nthree\r\nmixed\n' >crlf.txt; printf 'new\r\n' >new-crlf.txt
         printf 'd\351j\340\n' >>latin1.txt; printf '\351\n' >new-latin1.txt
@@ -30,10 +30,6 @@ CHANGES = {
         rm calc.py; mkdir calc.py; echo inside >calc.py/file; rm -r pkg; echo flat >pkg
         rm link; echo regular >link; ln -sf run.sh bare.txt
     """,
-    "the same size and mtime": """
-        git status; touch -r calc.py /tmp/stamp
-        printf X | dd of=calc.py conv=notrunc; touch -r /tmp/stamp calc.py
-    """,
     "text that looks like a patch": r"""
         printf 'diff --git a/x b/x\n--- a/x\n+++ b/x\nBinary files a/x and b/x differ\n' >notes
         printf '[swe-pool: 5 bytes of output truncated]\nGIT binary patch\n\n\n' >>notes
@@ -41,6 +37,13 @@ CHANGES = {
     "attributes that convert files": r"""
         printf '* text=auto eol=crlf ident\n*.py -diff\n' >.gitattributes
         printf '$Id: kept $\nlf\n' >lf.txt; printf 'four\r\n' >>crlf.txt; echo '#' >>calc.py
+    """,
+}
+# These change the repository, or depend on the files' times as leased.
+LEASE_CHANGES = {
+    "the same size and mtime": """
+        git status; touch -r calc.py /tmp/stamp
+        printf X | dd of=calc.py conv=notrunc; touch -r /tmp/stamp calc.py
     """,
     "a commit on another branch": f"git checkout -qb other; {EDIT}; {COMMIT}; echo more >>new.txt",
     "a switch to an earlier commit": "git checkout --quiet HEAD~",
@@ -53,26 +56,48 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_change_survives_the_round_trip(pool, varied_image, change):
+@pytest.fixture(scope="module")
+def reused(pool, varied_image):
     with pool.lease(varied_image) as box:
-        leased = tree_of(box)
-        sh(box, f"set -e; {CHANGES[change]}")
-        expected, patch = tree_of(box), box.diff()
+        sh(box, "cp -a /testbed /root/leased")
+        yield box
+
+
+@pytest.fixture
+def agent(reused):
+    """A lease that earlier tests have used, with its files put back."""
+    sh(reused, "set -e; find /testbed -mindepth 1 -delete; cp -a /root/leased/. /testbed")
+    return reused
+
+
+def assert_survives(box, change, judge):
+    leased = tree_of(box)
+    sh(box, f"set -e; {change}")
+    expected, patch = tree_of(box), box.diff()
     assert expected != leased
     assert "\ufffd" not in patch.encode().decode()
-    assert tree_after(pool, varied_image, patch) == expected
+    assert evaluate_tree(judge, patch)[0] == expected
 
 
-def test_files_that_are_not_utf8_go_as_binary_patches_and_the_rest_as_text(pool, varied_image):
+@pytest.mark.parametrize("change", FILE_CHANGES)
+def test_a_change_of_files_survives_the_round_trip(agent, judge, change):
+    assert_survives(agent, FILE_CHANGES[change], judge)
+
+
+@pytest.mark.parametrize("change", LEASE_CHANGES)
+def test_a_change_in_a_new_lease_survives_the_round_trip(pool, varied_image, judge, change):
     with pool.lease(varied_image) as box:
-        sh(box, r"printf '\351\n' >>latin1.txt; echo '# café' >>calc.py")
-        _, text, latin1 = box.diff().split("diff --git ")
+        assert_survives(box, LEASE_CHANGES[change], judge)
+
+
+def test_files_that_are_not_utf8_go_as_binary_patches_and_the_rest_as_text(agent):
+    sh(agent, r"printf '\351\n' >>latin1.txt; echo '# café' >>calc.py")
+    _, text, latin1 = agent.diff().split("diff --git ")
     assert "+# café\n" in text
     assert "GIT binary patch" in latin1
 
 
-def test_the_agents_index_and_config_are_neither_used_nor_changed(pool, varied_image):
+def test_the_agents_index_and_config_are_neither_used_nor_changed(pool, varied_image, judge):
     settings = """
         git add calc.py; git update-index --assume-unchanged run.sh; echo '# hidden' >>run.sh
         chmod +x crlf.txt; printf 'four\\r\\n' >>crlf.txt; echo new.txt >/tmp/ignore
@@ -89,7 +114,7 @@ def test_the_agents_index_and_config_are_neither_used_nor_changed(pool, varied_i
         expected, state = tree_of(box), sh(box, GIT_STATE)
         patch = box.diff()
         assert sh(box, GIT_STATE) == state
-    assert tree_after(pool, varied_image, patch) == expected
+    assert evaluate_tree(judge, patch)[0] == expected
 
 
 def test_each_diff_starts_from_the_tree_as_leased(pool, varied_image):
@@ -105,18 +130,17 @@ def test_each_diff_starts_from_the_tree_as_leased(pool, varied_image):
         assert box.diff() == first
 
 
-def test_ignored_files_empty_folders_and_nested_repositories_are_left_out(pool, varied_image):
-    with pool.lease(varied_image) as box:
-        sh(box, EDIT)
-        expected = tree_of(box)
-        sh(
-            box,
-            "set -e; mkdir empty out __pycache__; touch run.log out/a.o __pycache__/calc.pyc\n"
-            "git clone --quiet . cloned; git init --quiet pkg/unborn; touch pkg/unborn/file",
-        )
-        patch = box.diff()
+def test_ignored_files_empty_folders_and_nested_repositories_are_left_out(agent, judge):
+    sh(agent, EDIT)
+    expected = tree_of(agent)
+    sh(
+        agent,
+        "set -e; mkdir empty out __pycache__; touch run.log out/a.o __pycache__/calc.pyc\n"
+        "git clone --quiet . cloned; git init --quiet pkg/unborn; touch pkg/unborn/file",
+    )
+    patch = agent.diff()
     assert patch.count("diff --git") == 3
-    assert tree_after(pool, varied_image, patch) == expected
+    assert evaluate_tree(judge, patch)[0] == expected
 
 
 def test_an_idle_agents_diff_is_empty_in_an_image_with_uncommitted_work(pool, dirty_image):

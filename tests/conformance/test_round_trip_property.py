@@ -1,5 +1,6 @@
 """The round trip, over generated edits."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -43,6 +44,7 @@ def edits(draw):
     return draw(st.sampled_from(commands))
 
 
+@pytest.mark.slow
 def test_any_edits_survive_the_round_trip(pool, varied_image):
     with pool.lease(varied_image) as agent, pool.lease(varied_image) as judge:
         leased = tree_of(agent)

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from pool_client import Pool
+from pool_client import Pool, SyncPool
 from tests.faults.kit import COUNTED, GATED, Api, Census, hang_up
 from tests.support.proxy import LossyProxy
 from tests.support.waiting import eventually
@@ -20,18 +20,33 @@ def api(server):
     return Api(server.url)
 
 
+@pytest.fixture(scope="module")
+def lease_id(server, plain_image):
+    with SyncPool(server.url).lease(plain_image) as lease:
+        yield lease.lease_id
+
+
+@pytest.fixture
+async def box(pool, lease_id):
+    """A lease that this file's tests share, with no runs counted and its gate shut."""
+    box = pool.attach(lease_id)
+    await box.exec("rm -f /tmp/runs /tmp/go")
+    return box
+
+
 @pytest.fixture
 def key():
     return uuid.uuid4().hex
 
 
-async def test_calls_whose_replies_are_lost_happen_once(start_pool, plain_image):
+@pytest.mark.slow
+async def test_calls_whose_replies_are_lost_happen_once(start_pool, slim_image):
     server = start_pool()  # The shared one may have warm containers, which need no create.
     with LossyProxy(server.url) as proxy, Census(server) as census:
         for path in ("/allocate", "/exec", "/evaluate", "/fork", "/files"):
             proxy.drop_next(path, 2)
         pool, before = Pool(proxy.url), server.metrics()[REPLAYS]
-        async with pool.lease(plain_image) as box:
+        async with pool.lease(slim_image) as box:
             assert (await box.exec(COUNTED)).output == "1\n"
             verdict = await box.evaluate("", COUNTED, allow_empty_patch=True)
             assert verdict.output == "2\n"
@@ -42,7 +57,7 @@ async def test_calls_whose_replies_are_lost_happen_once(start_pool, plain_image)
             # The repeats come after the lease has ended.
             assert (await box.submit(COUNTED, allow_empty_patch=True)).output == "1\n"
         proxy.drop_next("/allocate_group", 2)
-        async with pool.group(plain_image, 2):
+        async with pool.group(slim_image, 2):
             await eventually(lambda: census.created >= 5)
         assert proxy.dropped == server.metrics()[REPLAYS] - before == 14
         assert census.created == 5  # The lease, its fork, the submission's and the group's two.

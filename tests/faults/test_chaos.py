@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import pytest
+
 from benchmarks.chaos import single
 from benchmarks.chaos.driver import Run
 from benchmarks.chaos.episode import announce
@@ -10,6 +12,7 @@ from pool_client import Pool
 from tests.support.proxy import LossyProxy
 
 
+@pytest.mark.slow
 def test_nothing_runs_twice_leaks_or_is_misjudged_under_chaos():
     tally = single.run(episodes=16, at_once=4, seed=1, period=4, ttl=6)
     assert tally.passed, tally.report()

@@ -52,7 +52,7 @@ async def test_episodes_over_http_find_room_and_keep_their_node(gateway, caller)
 
 
 async def test_with_no_token_only_an_episodes_own_secret_opens_anything(gateway, caller):
-    episode = await caller.post("/openenv/reset")
+    episode = await caller.post("/openenv/reset", task_id="calc-0")
     async with Caller(gateway.url, None) as stranger:
         assert (await stranger.get("/openenv/tasks"))["code"] == "unauthorized"
         assert (await stranger.post("/openenv/reset"))["code"] == "unauthorized"

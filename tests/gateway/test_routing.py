@@ -23,13 +23,11 @@ from tests.gateway.kit import (
 from tests.support.pools import PoolProcess
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.slow
-
 TOKEN, READ_TOKEN, NODE_TOKEN = "for-workers", "for-looking", "for-nodes"
 
 
 @pytest.fixture(scope="module")
-def site(plain_image):
+def site(slim_image):
     nodes = [
         PoolProcess("--max-containers-per-node", 2, env={"SWE_POOL_TOKEN": NODE_TOKEN})
         for _ in range(3)
@@ -43,12 +41,12 @@ def site(plain_image):
     with together(*nodes, gateway, twin):
         wait_for_nodes(gateway, {"Authorization": f"Bearer {TOKEN}"})
         wait_for_nodes(twin)
-        yield SimpleNamespace(nodes=ordered(nodes, plain_image), gateway=gateway, twin=twin)
+        yield SimpleNamespace(nodes=ordered(nodes, slim_image), gateway=gateway, twin=twin)
 
 
 @pytest.fixture
-async def caller(site, plain_image):
-    async with Caller(site.gateway.url, plain_image, TOKEN) as caller:
+async def caller(site, slim_image):
+    async with Caller(site.gateway.url, slim_image, TOKEN) as caller:
         yield caller
         await caller.post("/drain", draining=False)
         await caller.post("/close", run="test")
@@ -56,8 +54,8 @@ async def caller(site, plain_image):
 
 
 @pytest.fixture
-async def twin(site, plain_image):
-    async with Caller(site.twin.url, plain_image) as caller:
+async def twin(site, slim_image):
+    async with Caller(site.twin.url, slim_image) as caller:
         yield caller
 
 
@@ -72,9 +70,9 @@ async def fill_the_only_open_node(site, caller):
     return (await caller.post("/allocate_group", image=caller.image, count=2, run="test"))["leases"]
 
 
-async def test_a_whole_episode_works_and_leaves_records(site, caller, pool, plain_image):
+async def test_a_whole_episode_works_and_leaves_records(site, caller, pool, slim_image):
     name = uuid.uuid4().hex
-    async with pool.lease(plain_image, instance_id=name) as box:
+    async with pool.lease(slim_image, instance_id=name) as box:
         assert box.node_url == site.nodes[0].url
         await box.heartbeat()
         await box.write_file("answer", "42\n")
@@ -82,7 +80,7 @@ async def test_a_whole_episode_works_and_leaves_records(site, caller, pool, plai
             assert (await fork.exec("cat answer")).output == "42\n"
         patch = await box.diff()
     await caller.post("/drain", node=box.node_url)
-    verdict = await pool.evaluate(patch, SCRIPT, image=plain_image, instance_id=name)
+    verdict = await pool.evaluate(patch, SCRIPT, image=slim_image, instance_id=name)
 
     assert verdict.resolved
     assert "42" in await pool.evaluation_log(verdict.evaluation_id)
@@ -100,9 +98,9 @@ async def test_a_whole_episode_works_and_leaves_records(site, caller, pool, plai
     assert (await caller.get("/activity"))["intervals"]
 
 
-async def test_the_existing_client_works_unchanged(site, caller, shared, plain_image):
+async def test_the_existing_client_works_unchanged(site, caller, shared, slim_image):
     client = runpy.run_path(shared / "clients/swe_env_client.py")["SweEnvClient"](site.twin.url)
-    lease_id = (await client.allocate(plain_image, "old"))["lease_id"]
+    lease_id = (await client.allocate(slim_image, "old"))["lease_id"]
     await client.heartbeat(lease_id)
     await client.exec(lease_id, "echo 42 >answer")
     assert (await client.evaluate(lease_id, await client.diff(lease_id), SCRIPT))["resolved"]
@@ -220,9 +218,9 @@ async def test_evaluations_go_on_while_every_node_drains(caller):
     assert (await caller.evaluate())["resolved"]
 
 
-async def test_large_files_and_replies_pass_whole(caller, pool, plain_image):
+async def test_large_files_and_replies_pass_whole(caller, pool, slim_image):
     content = random.Random(0).randbytes(6 << 20)
-    async with pool.lease(plain_image) as box:
+    async with pool.lease(slim_image) as box:
         await box.write_file("a b&c=%2F.bin", content)
         assert await box.read_file("a b&c=%2F.bin") == content
         assert (await box.exec("yes é | head -n 1000000")).output == "é\n" * 1000000
@@ -274,11 +272,11 @@ async def test_an_id_is_only_ever_an_id(caller):
     assert (await caller.get(f"/leases/{tag}-..%2Fstatus"))["code"] == "lease_not_found"
 
 
-async def test_the_gateway_checks_its_own_tokens(site, plain_image):
-    async with Caller(site.gateway.url, plain_image, READ_TOKEN) as reader:
+async def test_the_gateway_checks_its_own_tokens(site, slim_image):
+    async with Caller(site.gateway.url, slim_image, READ_TOKEN) as reader:
         assert (await reader.get("/leases"))["ok"]
         assert (await reader.allocate())["code"] == "forbidden"
-    async with Caller(site.gateway.url, plain_image, NODE_TOKEN) as stranger:
+    async with Caller(site.gateway.url, slim_image, NODE_TOKEN) as stranger:
         assert (await stranger.get("/status"))["code"] == "unauthorized"
         assert (await stranger.get("/healthz"))["service"] == "swe-pool"
         assert "/exec" in (await stranger.get("/openapi.json"))["paths"]

@@ -13,8 +13,6 @@ from tests.openenv.conftest import FIX, TOKEN, task_flags
 from tests.support.pools import PLAIN_HTTP
 from tests.support.waiting import eventually, wait_until
 
-pytestmark = pytest.mark.slow
-
 HIDDEN = ("test_sub", "return a - b", "Start Test Output", "test_add")
 
 

@@ -10,7 +10,28 @@ from functools import cache
 from tests.support import recipes
 from tests.support.building import NAMESPACE, BuildError, Image, build_on_parent, ensure
 
-RECIPES = {"base": recipes.base_image, "plain": recipes.plain_image, "conda": recipes.conda_image}
+_UNUSED = "/usr/share/[!g]* /usr/lib/*/perl* /var/lib/dpkg /etc/ssl/certs/*"
+
+
+def _derived_image(tag, instructions, parent):
+    instructions = instructions.strip() + "\n"
+
+    def make(image, scratch):
+        build_on_parent(image, scratch, instructions)
+
+    return Image(f"{NAMESPACE}/{tag}", parent, [instructions], make)
+
+
+def _slim_image():
+    return _derived_image("slim:latest", f"RUN rm -rf {_UNUSED}", recipes.plain_image())
+
+
+RECIPES = {
+    "base": recipes.base_image,
+    "plain": recipes.plain_image,
+    "slim": _slim_image,
+    "conda": recipes.conda_image,
+}
 
 
 @cache
@@ -26,23 +47,24 @@ def plain():
 
 
 @cache
+def slim():
+    """`plain` with a third of its files. Some storage drivers read them all for each snapshot."""
+    return ensure(_slim_image())
+
+
+@cache
 def conda():
     """Laid out like a SWE-bench image. It takes minutes to build, so use it sparingly."""
     return ensure(recipes.conda_image())
 
 
 @cache
-def derive(name, instructions, parent="plain"):
-    """Add Dockerfile instructions, which get no network, to `base`, `plain` or `conda`.
+def derive(name, instructions, parent="slim"):
+    """Add Dockerfile instructions, which get no network, to one of the images above.
 
     The result stays on the engine for later runs. Give each recipe a name of its own.
     """
-    instructions = instructions.strip() + "\n"
-
-    def make(image, scratch):
-        build_on_parent(image, scratch, instructions)
-
-    return ensure(Image(f"{NAMESPACE}/derived:{name}", RECIPES[parent](), [instructions], make))
+    return ensure(_derived_image(f"derived:{name}", instructions, RECIPES[parent]()))
 
 
 def main():

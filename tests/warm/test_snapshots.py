@@ -18,36 +18,36 @@ async def drawn_by(pool, image, setup):
         return (await box.exec("cat drawn")).output
 
 
-async def test_setup_runs_once_for_an_image_and_script(own_pool, plain_image):
+async def test_setup_runs_once_for_an_image_and_script(own_pool, slim_image):
     server, pool = own_pool("--max-containers-per-node", 2)
-    drawn = set(await asyncio.gather(*(drawn_by(pool, plain_image, DRAW) for _ in range(3))))
+    drawn = set(await asyncio.gather(*(drawn_by(pool, slim_image, DRAW) for _ in range(3))))
     assert len(drawn) == len(made_images(server)) == 1
     await asyncio.to_thread(server.restart)
-    assert await drawn_by(pool, plain_image, DRAW) in drawn
-    assert await drawn_by(pool, plain_image, f"{DRAW}\ntrue") not in drawn
+    assert await drawn_by(pool, slim_image, DRAW) in drawn
+    assert await drawn_by(pool, slim_image, f"{DRAW}\ntrue") not in drawn
     assert server.terminate() == 0
     assert not made_images(server)
 
 
-async def test_a_submission_is_graded_on_what_setup_made(own_pool, plain_image):
+async def test_a_submission_is_graded_on_what_setup_made(own_pool, slim_image):
     _, pool = own_pool("--max-containers-per-node", 1)
-    async with pool.lease(plain_image, setup="touch /made") as box:
+    async with pool.lease(slim_image, setup="touch /made") as box:
         await box.exec("echo new >new; touch /agent")
         assert (await box.submit("test -e /made -a -e new -a ! -e /agent")).resolved
 
 
-async def test_a_failing_setup_returns_its_output_and_keeps_nothing(own_pool, plain_image):
+async def test_a_failing_setup_returns_its_output_and_keeps_nothing(own_pool, slim_image):
     server, pool = own_pool()
     with pytest.raises(BadRequest, match=r"(?s)exited with 7.*out\nerr"):
-        async with pool.lease(plain_image, setup="touch x; echo out; echo err >&2; exit 7"):
+        async with pool.lease(slim_image, setup="touch x; echo out; echo err >&2; exit 7"):
             pass
     await eventually(lambda: not server.containers())
     assert not made_images(server)
 
 
-async def test_forks_have_the_files_and_the_base_but_not_the_processes(own_pool, plain_image):
+async def test_forks_have_the_files_and_the_base_but_not_the_processes(own_pool, slim_image):
     server, pool = own_pool()
-    async with pool.lease(plain_image, env={"WHO": "parent"}) as parent:
+    async with pool.lease(slim_image, env={"WHO": "parent"}) as parent:
         await parent.exec("echo '# edit' >>calc.py; touch /outside; sleep 600 &")
         patch = await parent.diff()
         async with parent.fork(2) as (left, right):
@@ -80,10 +80,10 @@ async def test_a_snapshot_that_would_miss_the_tree_is_refused(pool):
 
 
 @pytest.mark.slow
-async def test_a_snapshot_never_takes_an_untagged_image_of_the_users_with_it(own_pool, plain_image):
+async def test_a_snapshot_never_takes_an_untagged_image_of_the_users_with_it(own_pool, slim_image):
     server, pool = own_pool()
     api = server.docker().api
-    container = api.create_container(plain_image)
+    container = api.create_container(slim_image)
     untagged = api.commit(container)["Id"]
     api.remove_container(container)
     async with pool.lease(untagged) as box, box.fork(1):

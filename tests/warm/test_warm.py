@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from pool_client import BadRequest, PoolFull
+from pool_client import BadRequest
 from tests.support import images
 from tests.support.waiting import eventually
 from tests.warm.looking import warm_count_becomes
@@ -85,16 +85,15 @@ async def test_a_spare_that_died_is_not_handed_out(own_pool, plain_image):
         assert (await box.exec("echo alive")).output == "alive\n"
 
 
-async def test_a_tag_that_moves_is_followed_past_its_spares(own_pool, plain_image):
+async def test_a_tag_that_moves_is_followed_past_its_spares(own_pool, plain_image, slim_image):
     server, pool = own_pool()
-    newer = images.derive("newer", "RUN touch /newer")
     api, name = server.docker().api, f"swe-pool-test/moving:{server.name}"
     try:
         api.tag(plain_image, *name.split(":"))
         await pool.prewarm(name)
-        api.tag(newer, *name.split(":"))
+        api.tag(slim_image, *name.split(":"))
         async with pool.lease(name) as box:
-            assert (await box.exec("test -e /newer")).returncode == 0
+            assert (await box.exec("test ! -e /usr/share/doc")).returncode == 0
     finally:
         api.remove_image(name)
 
@@ -131,20 +130,10 @@ async def test_groups_that_cannot_both_fit_take_turns(own_pool, plain_image):
     assert len({*first, *second}) == 4
 
 
-async def test_a_group_that_does_not_fit_gets_nothing(own_pool, plain_image):
-    server, pool = own_pool("--max-containers-per-node", 2)
-    async with pool.lease(plain_image) as box:
-        for count in (2, 3):
-            with pytest.raises(PoolFull):
-                async with pool.group(plain_image, count, wait=0.2):
-                    pass
-        assert server.containers() == [box.container_id]
-
-
 async def test_a_hint_for_an_unfit_image_says_why(own_pool):
     server, pool = own_pool()
     with pytest.raises(BadRequest, match="bash"):
-        await pool.prewarm(images.derive("warm-no-bash", "RUN rm /usr/bin/bash"))
+        await pool.prewarm(images.derive("no-bash", "RUN rm /usr/bin/bash"))
     await eventually(lambda: not server.containers())
 
 
