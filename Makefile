@@ -84,11 +84,11 @@ $(VENV)/bin/uv:
 $(VENV)/.core: pyproject.toml constraints.txt | $(VENV)/bin/uv
 	@echo "Installing swe-pool into $(VENV)."
 	@$(INSTALL) --editable .
-	@$(BIN)/python -c 'import pool_cli.main, pool_server.server, pool_server.node'
+	@$(BIN)/python -c 'import pool_cli.main, pool_server.server, pool_server.startup'
 	@touch $@
 
 $(VENV)/.extras: pyproject.toml constraints.txt | $(VENV)/bin/uv
 	@echo "Installing swe-pool and its extras into $(VENV)."
 	@$(INSTALL) --editable . --requirements pyproject.toml --all-extras
-	@$(BIN)/python -c 'import pool_cli.main, pool_server.node, pool_server.grading.official'
+	@$(BIN)/python -c 'import pool_cli.main, pool_server.startup, pool_server.grading.scorer'
 	@touch $@ $(VENV)/.core

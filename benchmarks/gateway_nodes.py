@@ -14,8 +14,8 @@ from pydantic import BaseModel
 
 from pool_protocol import wire
 from pool_protocol.errors import LeaseNotFound, PoolFull
+from pool_protocol.wire import Survey
 from pool_server.api.bodies import error_response, json_response
-from pool_server.api.survey import Survey
 
 OUTPUT = "x" * 2000
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from eval_scripts.jobs import Job, Plan, Result
+from eval_scripts import migrations
+from eval_scripts.jobs import Job, Plan, Result, digest
 from eval_scripts.local_pool import configured_url, pool_url
 from eval_scripts.out_folder import OutFolder
 from eval_scripts.page import Entry, headline
@@ -16,6 +17,8 @@ from eval_scripts.progress import Progress, tally
 from eval_scripts.runner import Runner
 from pool_client import Pool
 from pool_protocol import errors
+from pool_protocol.fields import canonical
+from pool_protocol.wire import DefaultsReply, ImagesReply
 from pool_tasks import TaskError
 
 INTERRUPTED = 130
@@ -65,12 +68,8 @@ def run_batch(batch: Batch, folder: Path, options: RunOptions) -> int:
     with OutFolder(folder, batch.command) as out:
         _spare_the_input(batch, folder)
         out.discard(*batch.reports)
-        pending = [job for job in batch.jobs if not out.has_verdict(job)]
-        if done := len(batch.jobs) - len(pending):
-            _say(f"Resuming: {done} of {len(batch.jobs)} results are already in {folder}.")
         try:
-            if pending:
-                _run_on_a_pool(batch.plan, pending, out, options)
+            _run_on_a_pool(batch, out, options)
         except KeyboardInterrupt:
             _say("Interrupted. Run the same command again to go on.")
             return INTERRUPTED
@@ -79,7 +78,7 @@ def run_batch(batch: Batch, folder: Path, options: RunOptions) -> int:
             print(f"{headline(entries, batch.success)}.")
             print(f"{tally(Counter(entry.status for entry in entries))}.")
             print("Wrote", ", ".join(str(folder / name) for name in batch.reports), flush=True)
-        results = map(out.result, pending)
+        results = map(out.result, _pending(batch, out))
         if open_count := sum(not (result and batch.settles(result)) for result in results):
             _say(
                 f"{open_count} of {len(batch.jobs)} evaluations have no verdict, which says "
@@ -97,26 +96,53 @@ def _spare_the_input(batch: Batch, folder: Path) -> None:
             )
 
 
-def _run_on_a_pool(plan: Plan, jobs: list[Job], out: OutFolder, options: RunOptions) -> None:
+def _pending(batch: Batch, out: OutFolder) -> list[Job]:
+    return [job for job in batch.jobs if not out.has_verdict(job)]
+
+
+def _run_on_a_pool(batch: Batch, out: OutFolder, options: RunOptions) -> None:
     workers = options.workers or (None if configured_url(options.url) else _cores())
     # A pool of our own: for each worker, a container in use, one warm and one being removed.
     flags = ["--warm-per-image", "0", "--max-containers-per-node", str(3 * (workers or 1))]
 
-    async def run(pool: Pool, progress: Progress) -> None:
-        async with pool:
-            await Runner(
-                pool,
-                plan,
-                out,
-                workers=workers or await _half_of_the_slots(pool),
-                retries=options.retries,
-                on_result=lambda result: _show(result, progress),
-            ).run(jobs)
+    async def run(pool: Pool) -> None:
+        await check_address(pool)
+        await _keep_what_still_holds(batch, out, pool)
+        jobs = _pending(batch, out)
+        if done := len(batch.jobs) - len(jobs):
+            _say(f"Resuming: {done} of {len(batch.jobs)} results are already in {out.path}.")
+        with Progress(len(jobs)) as progress:
+            async with pool:
+                await Runner(
+                    pool,
+                    batch.plan,
+                    out,
+                    workers=workers or await _half_of_the_slots(pool),
+                    retries=options.retries,
+                    on_result=lambda result: _show(result, progress),
+                ).run(jobs)
 
-    with pool_url(options.url, flags) as url, Progress(len(jobs)) as progress:
-        pool = Pool(url, patience=options.patience)
-        asyncio.run(check_address(pool))
-        asyncio.run(run(pool, progress))
+    try:
+        if batch.jobs:
+            with pool_url(options.url, flags) as url:
+                asyncio.run(run(Pool(url, patience=options.patience)))
+    except errors.PoolError as error:
+        if _pending(batch, out):
+            raise
+        _say(f"These are the stored results. Whether they still hold was not checked: {error}")
+
+
+async def _keep_what_still_holds(batch: Batch, out: OutFolder, pool: Pool) -> None:
+    """A verdict holds while the request, the pool's defaults and the image are the same."""
+    nodes = DefaultsReply.model_validate(await pool.request("GET", "/defaults")).defaults
+    settings = [defaults | batch.plan.options.given for defaults in nodes]
+    out.pool_digest = digest(sorted(set(map(digest, settings))))[:8] + "-"
+    migrations.carry_over(batch.plan, batch.jobs, out, settings)
+    listed = ImagesReply.model_validate(await pool.request("GET", "/images")).ids
+    ids = {canonical(name): found for name, found in listed.items()}
+    for job in batch.jobs:
+        if current := ids.get(canonical(job.image)):
+            out.forget_unless_on(job, current)
 
 
 async def check_address(pool: Pool) -> None:

@@ -9,7 +9,7 @@ from eval_scripts.out_folder import OutFolder
 from eval_scripts.page import Entry, Tone, write_page
 from eval_scripts.predictions import Patches
 from eval_scripts.selection import require_gradable
-from pool_protocol.wire import Outcome
+from pool_protocol.verifiers import Outcome
 from pool_tasks import TaskSet
 
 OFFICIAL_SCHEMA = 2

@@ -3,25 +3,33 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
 from pool_protocol.wire import Verdict
-from pool_tasks import Task, TaskSet
+from pool_tasks import TaskSet
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True, kw_only=True)
 class GradingOptions:
-    """What can change a verdict, apart from the task and the patch. None is the pool's default."""
+    """What can change a verdict, apart from the task and the patch. None is the default."""
 
-    timeout: float = 1800
+    timeout: float | None = None
     protect_tests: bool | None = None
     cwd: str | None = None
     network: str | None = None
     memory: int | None = None
     cpus: float | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     @property
     def container(self) -> dict[str, Any]:
@@ -57,7 +65,7 @@ class Job(NamedTuple):
     trial: str
     """Tells apart the evaluations of one task."""
     fingerprint: str
-    """A digest of the request. A stored result is reused only while it is the same."""
+    """A digest of the request. A stored result has that of the pool's defaults before it."""
     image: str
 
     def result(self, verdict: Verdict | None = None, failure: Failure | None = None) -> Result:
@@ -80,33 +88,15 @@ class Plan:
     """The patch for an instance id and a trial."""
 
     def job(self, instance_id: str, trial: str) -> Job:
-        request = self.request(instance_id, trial)
-        # Without the unset fields, so that an option added later leaves old results good.
-        given = {name: value for name, value in request.items() if value is not None}
-        digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
-        return Job(instance_id, trial, digest[:32], request["image"])
+        task, patch = self.tasks[instance_id], self.patch(instance_id, trial)
+        # Without defaults, so that a field added later leaves old results good.
+        graded = task.model_dump(
+            mode="json", include={"environment", "verifier"}, exclude_defaults=True
+        )
+        return Job(instance_id, trial, digest([graded, patch, self.options.given]), task.image)
 
     def request(self, instance_id: str, trial: str) -> dict[str, Any]:
+        """It carries the whole task, so the pool needs no --tasks of its own."""
         patch = self.patch(instance_id, trial)
-        return {
-            **task_fields(self.tasks[instance_id]),
-            **self.options.container,
-            "patch": patch,
-            "allow_empty_patch": not patch,
-            "timeout": float(self.options.timeout),
-            "protect_tests": self.options.protect_tests,
-        }
-
-
-def task_fields(task: Task) -> dict[str, Any]:
-    """All that /evaluate needs of a task, so that the pool needs no --tasks of its own."""
-    fields: dict[str, Any] = {"image": task.image, "eval_script": task.eval_script}
-    if task.lists_tests:
-        fields |= {
-            "FAIL_TO_PASS": task.FAIL_TO_PASS,
-            "PASS_TO_PASS": task.PASS_TO_PASS,
-            "log_parser": task.log_parser,
-            "repo": task.repo or None,
-            "eval_type": task.eval_type,
-        }
-    return fields
+        whole = {"task": self.tasks[instance_id], "patch": patch, "allow_empty_patch": not patch}
+        return whole | self.options.given

@@ -6,14 +6,14 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 from pydantic import ValidationError
 
-from eval_scripts.jobs import Job, Result
+from eval_scripts.jobs import Job, Result, digest
 from pool_tasks import TaskError
 
 FORMAT = "swe-pool-results"
@@ -28,7 +28,10 @@ class OutFolder:
         self._name = path / "results.jsonl"
         self._header = {"format": FORMAT, "version": VERSION, "command": command}
         self._offsets: dict[tuple[str, str, str], int] = {}
-        self._graded: set[tuple[str, str, str]] = set()
+        self._graded: dict[tuple[str, str, str], str] = {}
+        """The id of the image that each verdict was given on."""
+        self.pool_digest = ""
+        """Of the pool's defaults, which until the pool is asked are those of the last result."""
         self._lock = threading.Lock()
         with self._writing():
             path.mkdir(parents=True, exist_ok=True)
@@ -41,20 +44,33 @@ class OutFolder:
                 raise
 
     def has_verdict(self, job: Job) -> bool:
-        return _key(job) in self._graded
+        return self._key(job) in self._graded
+
+    def forget_unless_on(self, job: Job, image_ids: Container[str]) -> None:
+        """Drop a verdict that was given on an image which its name no longer stands for."""
+        if (graded_on := self._graded.get(key := self._key(job))) and graded_on not in image_ids:
+            del self._graded[key], self._offsets[key]
+
+    def stored(self) -> list[tuple[str, str, str]]:
+        """The id, trial and whole fingerprint of every result."""
+        return list(self._offsets)
 
     def result(self, job: Job) -> Result | None:
+        return self.read(self._key(job))
+
+    def read(self, key: tuple[str, str, str]) -> Result | None:
         with self._lock:
-            if (offset := self._offsets.get(_key(job))) is None:
+            if (offset := self._offsets.get(key)) is None:
                 return None
             self._journal.seek(offset)
             return Result.model_validate_json(self._journal.readline())
 
     def record(self, result: Result, log: str | None) -> None:
         """Store a result for good. Its log goes first, so that no result names a missing log."""
+        result.fingerprint = self.pool_digest + result.fingerprint
         if log is not None:
             folder = _file_name(result.instance_id)
-            result.log = f"logs/{folder}/{result.trial}.{result.fingerprint[:12]}.log"
+            result.log = f"logs/{folder}/{result.trial}.{digest(result.fingerprint)[:12]}.log"
             with self.replacing(result.log) as draft:
                 draft.write_bytes(log.encode(errors="replace"))
         with self._lock, self._writing():
@@ -144,8 +160,14 @@ class OutFolder:
         return offset
 
     def _index(self, result: Result, offset: int) -> None:
-        self._offsets[_key(result)] = offset
-        (self._graded.add if result.verdict else self._graded.discard)(_key(result))
+        key = result.instance_id, result.trial, result.fingerprint
+        self._offsets[key], self.pool_digest = offset, result.fingerprint[:-32]
+        self._graded.pop(key, None)
+        if result.verdict:
+            self._graded[key] = result.verdict.image_id
+
+    def _key(self, job: Job) -> tuple[str, str, str]:
+        return job.instance_id, job.trial, self.pool_digest + job.fingerprint
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -153,10 +175,6 @@ class OutFolder:
             yield
         except OSError as error:
             raise TaskError(f"cannot write to {self.path}: {error.strerror or error}") from None
-
-
-def _key(of: Job | Result) -> tuple[str, str, str]:
-    return of.instance_id, of.trial, of.fingerprint
 
 
 def _file_name(instance_id: str) -> str:

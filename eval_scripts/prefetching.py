@@ -9,6 +9,7 @@ from pathlib import Path
 from eval_scripts.progress import Progress
 from eval_scripts.workers import work_through
 from pool_client import Forbidden, Pool, PoolError, Unauthorized
+from pool_protocol.fields import canonical
 
 
 @dataclass
@@ -31,7 +32,7 @@ def own_pool_flags(disk_budget: int | None) -> list[str]:
 async def prefetch_images(pool: Pool, images: Sequence[str], workers: int) -> Prefetched:
     outcome = Prefetched()
     listed = await _listed(pool)
-    held = {image for image in images if _full_name(image) in listed}
+    held = {image for image in images if canonical(image) in listed}
     # Watched only once they are seen in the list, which may spell a name in another way.
     watched = set(held)
     queue = deque(image for image in images if image not in held)
@@ -53,8 +54,8 @@ async def prefetch_images(pool: Pool, images: Sequence[str], workers: int) -> Pr
     async def look_for_evictions() -> None:
         before = set(watched)
         listed = await _listed(pool)
-        watched.update(image for image in held if _full_name(image) in listed)
-        if evicted := {image for image in before if _full_name(image) not in listed}:
+        watched.update(image for image in held if canonical(image) in listed)
+        if evicted := {image for image in before if canonical(image) not in listed}:
             # From here on, each pull would only push out an image that these tasks need.
             held.difference_update(evicted)
             queue.clear()
@@ -74,9 +75,4 @@ async def prefetch_images(pool: Pool, images: Sequence[str], workers: int) -> Pr
 
 
 async def _listed(pool: Pool) -> set[str]:
-    return set(map(_full_name, await pool.images()))
-
-
-def _full_name(image: str) -> str:
-    name = image.removeprefix("docker.io/").removeprefix("library/")
-    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
+    return set(map(canonical, await pool.images()))

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from eval_scripts.jobs import GradingOptions
 from pool_client import Pool, PoolError
-from pool_protocol.wire import EVALUATION_SUFFIX
 
 _HEAD_START = 0.2
 """For a new job to take its container. A top-up that overtook it would count that one."""
@@ -43,7 +42,5 @@ class Warmer:
     async def _warm(self, image: str, count: int) -> None:
         # After an error the image stays left alone. Its evaluation meets the error and reports it.
         with suppress(PoolError):
-            await self._pool.prewarm(
-                image, count, instance_id=EVALUATION_SUFFIX, **self._options.container
-            )
+            await self._pool.prewarm(image, count, for_evaluation=True, **self._options.container)
             self._left_alone.remove(image)

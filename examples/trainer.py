@@ -35,20 +35,12 @@ async def rollout(pool: Pool, task: Task, policy: Policy, sample: int) -> float 
     try:
         async with pool.lease(task.image, instance_id=task.instance_id, hide_future=True) as box:
             await policy(box, task, sample)
-            verdict = await box.submit(
-                task.eval_script,
-                FAIL_TO_PASS=task.FAIL_TO_PASS if task.lists_tests else None,
-                PASS_TO_PASS=task.PASS_TO_PASS if task.lists_tests else None,
-                log_parser=task.log_parser,
-                repo=task.repo,
-                eval_type=task.eval_type,
-                protect_tests=True,
-            )
+            verdict = await box.submit(task=task, protect_tests=True)
     except PoolError as error:
         # Watch this count: a policy that learns to break its container escapes its zeros.
         print(f"left out {task.instance_id} #{sample}: {error.code}: {error}", file=sys.stderr)
         return None
-    return float(verdict.resolved)
+    return verdict.reward
 
 
 def advantages(rewards: list[float | None]) -> dict[int, float]:

@@ -12,7 +12,7 @@ def doctor(context: typer.Context, as_json: terminal.Json = False) -> None:
     It takes the settings of `swe-pool serve`. Exits with 1 if a check fails.
     """
     from pool_server.checkup import check_machine
-    from pool_server.flags import parse_settings
+    from pool_server.config.flags import parse_settings
 
     findings = check_machine(parse_settings(context.args, "swe-pool doctor"))
     if as_json:

@@ -30,7 +30,6 @@ def drain(
     if undo and wait:
         raise typer.BadParameter("--wait waits for a drain, and --undo ends one")
     pool = terminal.connect(url)
-    # A pool that is no gateway would ignore a wrong name, and drain itself.
     chosen = None if node is None else _choose(node, _nodes(pool, None))
     pool.request("POST", "/drain", {"draining": not undo, "node": chosen})
     nodes, told = _nodes(pool, chosen), 0

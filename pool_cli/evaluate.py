@@ -25,7 +25,7 @@ def evaluate(
     ] = False,
     ids: options.Ids = None,
     exclude: options.Exclude = None,
-    timeout: options.Timeout = 1800,
+    timeout: options.Timeout = None,
     protect_tests: options.ProtectTests = None,
     cwd: options.Cwd = None,
     network: options.Network = None,

@@ -18,7 +18,7 @@ def _finite(value: float | None) -> float | None:
 
 
 def size(text: str) -> int:
-    from pool_protocol.wire import parse_size
+    from pool_protocol.fields import parse_size
 
     try:
         return int(parse_size(text))
@@ -53,13 +53,14 @@ Exclude = Annotated[
     ),
 ]
 Timeout = Annotated[
-    float,
+    float | None,
     typer.Option(
         min=0.1,
         max=7 * 24 * 3600,
         metavar="SECONDS",
         callback=_finite,
         help="The limit on each eval script.",
+        show_default="the task's, else 1800",
         rich_help_panel=_GRADING,
     ),
 ]

@@ -21,7 +21,9 @@ _PATIENCE = 2
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STYLES = {
     **dict.fromkeys(("resolved", "up", "ok"), "green"),
-    **dict.fromkeys(("tests_failed", "crashed", "lost", "down", "fail"), "red"),
+    **dict.fromkeys(
+        ("tests_failed", "crashed", "tampered", "forfeited", "lost", "down", "fail"), "red"
+    ),
     **dict.fromkeys(("timeout", "no_results", "patch_rejected", "expired"), "yellow"),
     **dict.fromkeys(("draining", "warn"), "yellow"),
     **dict.fromkeys(("open", "busy"), "blue"),

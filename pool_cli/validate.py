@@ -18,7 +18,7 @@ def validate(
     ] = 3,
     ids: options.Ids = None,
     exclude: options.Exclude = None,
-    timeout: options.Timeout = 1800,
+    timeout: options.Timeout = None,
     protect_tests: options.ProtectTests = None,
     cwd: options.Cwd = None,
     network: options.Network = None,

@@ -21,7 +21,8 @@ from pool_protocol.errors import (
     TooLarge,
     Unauthorized,
 )
-from pool_protocol.wire import ExecResult, GradedBy, Outcome, Verdict
+from pool_protocol.verifiers import GradedBy, Outcome
+from pool_protocol.wire import ExecResult, Verdict
 
 __all__ = [
     "BadRequest",

@@ -6,14 +6,14 @@ import weakref
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, Generic, TypeVar
 
 from pool_client import _background, _connections, _files
-from pool_client._options import EvaluateOptions, ExecOptions, body_of
 from pool_client._retry import Policy, jittered
 from pool_client._transport import Call, Transport, log
+from pool_protocol import operations as op
 from pool_protocol.errors import ContainerLost, LeaseExpired, LeaseNotFound, PoolError
-from pool_protocol.wire import AllocateReply, DiffResult, ExecResult, GroupReply, Reply, Verdict
+from pool_protocol.wire import AllocateReply, ExecResult, GroupReply, Verdict
 
 T = TypeVar("T")
 
@@ -39,38 +39,28 @@ class Box:
     def __repr__(self) -> str:
         return f"Box({self.lease_id!r})"
 
-    async def exec(self, command: str, **options: Unpack[ExecOptions]) -> ExecResult:
+    async def exec(self, /, command: str, **options: Any) -> ExecResult:
         """Run a command in a new bash. Its failure or timeout is a result, not an error."""
-        body = body_of(ExecOptions, options, lease_id=self.lease_id, command=command)
-        return await self._transport.ask(ExecResult, Call("POST", "/exec", body))
+        return await self._transport.call(op.EXEC, options, lease_id=self.lease_id, command=command)
 
     async def diff(self, *, cwd: str | None = None) -> str:
         """A patch of all that has changed in the repository since it was leased."""
-        body = {"lease_id": self.lease_id, "cwd": cwd}
-        result = await self._transport.ask(DiffResult, Call("POST", "/diff", body))
-        if result.returncode:
-            # Handing on the empty patch would have it graded as the agent's.
-            raise PoolError(f"the diff failed with status {result.returncode}: {result.error}")
-        return result.patch
+        return (await self._transport.call(op.DIFF, lease_id=self.lease_id, cwd=cwd)).patch
 
     async def evaluate(
-        self, patch: str | None, eval_script: str | None = None, **options: Unpack[EvaluateOptions]
+        self, /, patch: str | None, eval_script: str | None = None, **options: Any
     ) -> Verdict:
-        """Grade a patch in this container, whose tree first goes back to as it was leased."""
-        body = body_of(
-            EvaluateOptions, options, lease_id=self.lease_id, patch=patch, eval_script=eval_script
+        """Grade a patch in a new container, and keep the lease as it is."""
+        return await self._transport.call(
+            op.EVALUATE, options, lease_id=self.lease_id, patch=patch, eval_script=eval_script
         )
-        return await self._transport.ask(Verdict, Call("POST", "/evaluate", body))
 
-    async def submit(
-        self, eval_script: str | None = None, **options: Unpack[EvaluateOptions]
-    ) -> Verdict:
+    async def submit(self, /, eval_script: str | None = None, **options: Any) -> Verdict:
         """Grade the diff in a new container, which takes over the slot. This ends the lease."""
-        body = body_of(
-            EvaluateOptions, options, lease_id=self.lease_id, eval_script=eval_script, release=True
-        )
-        body["patch"] = await self.diff(cwd=options.get("cwd"))
-        verdict = await self._transport.ask(Verdict, Call("POST", "/evaluate", body))
+        task = options.get("task")
+        by_state = task and task.verifier.takes == "state"
+        patch = None if by_state else await self.diff(cwd=options.get("cwd"))
+        verdict = await self.evaluate(patch, eval_script, **options, release=True)
         self._ended = True
         return verdict
 
@@ -78,8 +68,8 @@ class Box:
         self, count: int = 1, *, wait: float | None = None
     ) -> AbstractAsyncContextManager[list["Box"]]:
         """Lease `count` copies of this container's files, but not its processes, for a block."""
-        body = {"lease_id": self.lease_id, "count": count, "wait": wait}
-        return Hold(self._transport, "/fork", body, list)
+        call = Call.of(op.FORK, {"wait": wait}, lease_id=self.lease_id, count=count)
+        return Hold(self._transport, call, list)
 
     async def read_file(self, path: str) -> bytes:
         return await _files.read(self._transport, self._file(path))
@@ -99,11 +89,11 @@ class Box:
 
     async def heartbeat(self) -> None:
         """Renew the lease, as every other call also does."""
-        await self._transport.ask(Reply, Call("POST", "/heartbeat", {"lease_id": self.lease_id}))
+        await self._transport.call(op.HEARTBEAT, lease_id=self.lease_id)
 
     async def close(self) -> None:
         """End the lease now. It is no error if it has ended already."""
-        await self._transport.ask(Reply, Call("POST", "/close", {"lease_id": self.lease_id}))
+        await self._transport.call(op.CLOSE, lease_id=self.lease_id)
         self._ended = True
 
     def _file(self, path: str) -> dict[str, str]:
@@ -113,11 +103,9 @@ class Box:
 class Hold(Generic[T]):
     """Acquires leases, keeps them alive through a block, and releases them however it ends."""
 
-    def __init__(
-        self, transport: Transport, path: str, body: dict[str, Any], give: Callable[[list[Box]], T]
-    ) -> None:
+    def __init__(self, transport: Transport, call: Call, give: Callable[[list[Box]], T]) -> None:
         self._transport = transport
-        self._call: Call | None = Call("POST", path, body)
+        self._call: Call | None = call
         self._give = give
         self._boxes: list[Box] = []
         self._process = os.getpid()
@@ -159,7 +147,7 @@ class Hold(Generic[T]):
         return self._transport.close_quietly(*held)
 
     async def _ask(self, call: Call) -> list[AllocateReply]:
-        if call.path == "/allocate":
+        if call.operation is op.ALLOCATE:
             return [await self._transport.ask(AllocateReply, call)]
         return (await self._transport.ask(GroupReply, call)).leases
 

@@ -6,25 +6,11 @@ other calls use those of the background loop, which last until the process exits
 
 import asyncio
 import os
-import socket
-from contextlib import suppress
-from typing import Any
 
 import aiohttp
 
 from pool_client._background import abandon, background
-
-# A peer that vanished without a word is noticed after a minute.
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
-
-
-def _new_socket(address: tuple[Any, ...]) -> socket.socket:
-    connection = socket.socket(*address[:3])
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _KEEPALIVE.items():
-        with suppress(AttributeError, OSError):
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return connection
+from pool_protocol.sockets import connector
 
 
 class Connections:
@@ -34,9 +20,7 @@ class Connections:
         self._key = (asyncio.get_running_loop(), trust_env)
         self.users = 0
         self.session = aiohttp.ClientSession(
-            # With a limit, queued allocations could take every connection, and hold up the very
-            # closes that they wait for. There are never more connections than calls at once.
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=_new_socket),
+            connector=connector(),
             cookie_jar=aiohttp.DummyCookieJar(),
             trust_env=trust_env,
         )

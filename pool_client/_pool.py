@@ -2,23 +2,18 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Self, Unpack
+from typing import Any, Self
 from urllib.parse import quote
 
 from pool_client import _connections
 from pool_client._box import Box, Hold
 from pool_client._endpoint import Endpoint
-from pool_client._options import ContainerOptions, EvaluateOptions, LeaseOptions, body_of
 from pool_client._retry import CONNECT_TIMEOUT, Policy
 from pool_client._transport import Call, Transport
+from pool_protocol import operations as op
 from pool_protocol.wire import (
-    CloseReply,
     HealthReply,
-    ImagesReply,
     PoolStatus,
-    PrewarmReply,
-    Reply,
-    StatusReply,
     Verdict,
 )
 
@@ -32,6 +27,8 @@ class Pool:
     `url` and `token` default to SWE_ENV_SERVER_URL and SWE_POOL_TOKEN. A call sits out `patience`
     seconds of retryable failures, and waits `slack` seconds longer for a reply than its own
     timeout calls for. With `trust_env`, HTTP_PROXY and its kin apply.
+
+    Each call's `options` are the fields of its request, which `/openapi.json` describes.
 
     Inside `async with pool`, or a lease's block, calls go straight out from the running loop.
     Elsewhere they pass through a background thread, which costs a little more.
@@ -66,34 +63,30 @@ class Pool:
         await _connections.leave(self._transport.trust_env)
 
     def lease(
-        self, image: str, **options: Unpack[LeaseOptions]
+        self, /, image: str | None = None, **options: Any
     ) -> AbstractAsyncContextManager[Box]:
         """Hold a container for a block, with heartbeats, and release it however the block ends."""
-        body = body_of(LeaseOptions, options, image=image)
-        return Hold(self._transport, "/allocate", body, lambda boxes: boxes[0])
+        call = Call.of(op.ALLOCATE, options, image=image)
+        return Hold(self._transport, call, lambda boxes: boxes[0])
 
     def group(
-        self, image: str, count: int, **options: Unpack[LeaseOptions]
+        self, /, image: str | None, count: int, **options: Any
     ) -> AbstractAsyncContextManager[list[Box]]:
         """As `lease`, for `count` containers: all or none, so that groups cannot deadlock."""
-        body = body_of(LeaseOptions, options, image=image, count=count)
-        return Hold(self._transport, "/allocate_group", body, list)
+        call = Call.of(op.ALLOCATE_GROUP, options, image=image, count=count)
+        return Hold(self._transport, call, list)
 
     def attach(self, lease_id: str) -> Box:
         """Use a lease that is held elsewhere. Its heartbeats and release stay with the holder."""
         return Box(self._transport, lease_id)
 
     async def evaluate(
-        self,
-        patch: str | None,
-        eval_script: str | None = None,
-        *,
-        image: str | None = None,
-        **options: Unpack[EvaluateOptions],
+        self, /, patch: str | None, eval_script: str | None = None, **options: Any
     ) -> Verdict:
-        """Grade a patch in a new container. For a task in `--tasks`, `instance_id` is enough."""
-        body = body_of(EvaluateOptions, options, patch=patch, eval_script=eval_script, image=image)
-        return await self._transport.ask(Verdict, Call("POST", "/evaluate", body))
+        """Grade a patch in a new container, of an `image`, a `task` or an `instance_id`."""
+        return await self._transport.call(
+            op.EVALUATE, options, patch=patch, eval_script=eval_script
+        )
 
     async def evaluation_log(self, evaluation_id: str) -> str:
         """The whole log, of which a verdict's `output` is the tail."""
@@ -101,25 +94,23 @@ class Pool:
         content = await self._transport.send(Call("GET", path, sink=lambda body: body.read()))
         return content.decode(errors="replace")
 
-    async def prewarm(self, image: str, count: int = 1, **options: Unpack[ContainerOptions]) -> int:
+    async def prewarm(self, /, image: str | None, count: int = 1, **options: Any) -> int:
         """Start containers ahead of their leases, and say how many are ready. 0 only pulls."""
-        body = body_of(ContainerOptions, options, image=image, count=count)
-        return (await self._transport.ask(PrewarmReply, Call("POST", "/prewarm", body))).ready
+        return (await self._transport.call(op.PREWARM, options, image=image, count=count)).ready
 
     async def close_lease(self, lease_id: str) -> int:
         """End a lease. Returns 1, or 0 if it had ended already."""
-        call = Call("POST", "/close", {"lease_id": lease_id})
-        return (await self._transport.ask(CloseReply, call)).closed
+        return (await self._transport.call(op.CLOSE, lease_id=lease_id)).closed
 
     async def close_run(self, run: str) -> int:
         """End every lease with this `run` label, and say how many there were."""
-        return (await self._transport.ask(CloseReply, Call("POST", "/close", {"run": run}))).closed
+        return (await self._transport.call(op.CLOSE, run=run)).closed
 
     async def status(self) -> PoolStatus:
-        return (await self._transport.ask(StatusReply, Call("GET", "/status"))).pool
+        return (await self._transport.call(op.STATUS)).pool
 
     async def images(self) -> list[str]:
-        return (await self._transport.ask(ImagesReply, Call("GET", "/images"))).images
+        return (await self._transport.call(op.IMAGES)).images
 
     async def health(self) -> HealthReply:
         """Raise unless the pool and its engine answer now. This call sits out no outage."""
@@ -131,7 +122,7 @@ class Pool:
 
     async def drain(self, draining: bool = True) -> None:
         """Have the pool grant no new leases, or with False grant them again."""
-        await self._transport.ask(Reply, Call("POST", "/drain", {"draining": draining}))
+        await self._transport.call(op.DRAIN, draining=draining)
 
     async def request(
         self,

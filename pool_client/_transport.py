@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, Self, TypeVar
 
 import aiohttp
 from pydantic import ValidationError
@@ -26,7 +26,10 @@ from pool_protocol.errors import (
     TooLarge,
     Unauthorized,
 )
-from pool_protocol.wire import MAX_SECONDS, Reply
+from pool_protocol.fields import MAX_SECONDS
+from pool_protocol.operations import OPERATIONS, Operation, Repeat
+from pool_protocol.task import Task
+from pool_protocol.wire import Reply
 
 R = TypeVar("R", bound=Reply)
 T = TypeVar("T")
@@ -34,11 +37,6 @@ T = TypeVar("T")
 log = logging.getLogger("pool_client")
 
 _DEFAULT_WAIT = 240.0
-_PREPARATION = 600.0
-"""Allowed for a pull, a setup script or a snapshot, which have no timeout in the request."""
-_MAKES_CONTAINERS = {"/allocate", "/allocate_group", "/fork", "/prewarm", "/evaluate"}
-_DEFAULT_TIMEOUTS = {"/exec": 180.0, "/diff": _PREPARATION, "/evaluate": 1800.0}
-_SAFE_TO_REPEAT = {"/heartbeat", "/diff", "/close", "/prewarm", "/drain"}
 _PROXY_ERRORS: dict[int, type[PoolError]] = {
     401: Unauthorized,
     403: Forbidden,
@@ -75,6 +73,24 @@ class Call:
     reply_lost: bool = False
     """Set once a try may have reached the pool, and got no answer from it."""
 
+    @classmethod
+    def of(cls, operation: Operation[Any, Any], options: Mapping[str, Any], **fields: Any) -> Self:
+        """`options` are a caller's keywords. One that is None takes the pool's default.
+
+        The pool ignores fields that it does not know, so a misspelt `network` is caught here.
+        """
+        known = [name for name in operation.request.model_fields if name not in fields]
+        for name in options.keys() - known:
+            raise TypeError(
+                f"unexpected keyword argument {name!r}; the options are {', '.join(known)}"
+            )
+        body = fields | {name: value for name, value in options.items() if value is not None}
+        return cls(operation.method, operation.path, body if operation.method == "POST" else None)
+
+    @property
+    def operation(self) -> Operation[Any, Any] | None:
+        return OPERATIONS.get(f"{self.method} {self.path}")
+
 
 class Transport:
     """Settings only. It holds no connection, so it may be shared, pickled and dropped."""
@@ -84,6 +100,15 @@ class Transport:
         self.policy = policy
         self.slack = slack
         self.trust_env = trust_env
+
+    async def call(
+        self,
+        operation: Operation[Any, R],
+        options: Mapping[str, Any] | None = None,
+        /,
+        **fields: Any,
+    ) -> R:
+        return await self.ask(operation.reply, Call.of(operation, options or {}, **fields))
 
     async def ask(self, reply: type[R], call: Call) -> R:
         content = await self.send(call)
@@ -105,7 +130,7 @@ class Transport:
         if (connections := _connections.join(self.trust_env)) is None:
             return await _background.call(self.send(call))
         try:
-            return await self._persist(connections.session, call)
+            return await self._send_with_retries(connections.session, call)
         finally:
             await connections.leave()
 
@@ -136,9 +161,10 @@ class Transport:
                 _background.release_later(self.close_quietly({"key": key}))
             raise
 
-    async def _persist(self, session: aiohttp.ClientSession, call: Call) -> bytes:
+    async def _send_with_retries(self, session: aiohttp.ClientSession, call: Call) -> bytes:
         headers = self.endpoint.headers.copy()
-        if call.key or (call.method != "GET" and call.path not in _SAFE_TO_REPEAT):
+        safe = call.operation.repeat is Repeat.SAFE if call.operation else call.method == "GET"
+        if call.key or not safe:
             headers["Idempotency-Key"] = call.key or new_key()
         if call.body is not None:
             headers["Content-Type"] = "application/json"
@@ -203,11 +229,17 @@ class Transport:
                 source.close()
 
     def _deadline(self, call: Call) -> float:
-        body = call.body or {}
-        work = _seconds(body.get("timeout")) or _DEFAULT_TIMEOUTS.get(call.path, 0.0)
-        if call.path in _MAKES_CONTAINERS:
+        """The operation's own time, its request's `timeout` and `wait`, and the slack."""
+        operation, body = call.operation, call.body or {}
+        fields = operation.request.model_fields if operation else {}
+        work = operation.seconds if operation else 0
+        if timeout := _seconds(body.get("timeout")) or _tasks_timeout(body):
+            work += timeout
+        elif "timeout" in fields:
+            work += fields["timeout"].default
+        if "wait" in fields:
             wait = _seconds(body.get("wait"))
-            work += _PREPARATION + (_DEFAULT_WAIT if wait is None else wait)
+            work += _DEFAULT_WAIT if wait is None else wait
         return work + self.slack
 
     def _no_reply(self, call: Call, failure: Exception) -> tuple[PoolError, bool]:
@@ -252,7 +284,13 @@ def _seconds(value: Any) -> float | None:
     return min(seconds, MAX_SECONDS) if math.isfinite(seconds) and seconds >= 0 else None
 
 
+def _tasks_timeout(body: Mapping[str, Any]) -> float | None:
+    return task.verifier.timeout if isinstance(task := body.get("task"), Task) else None
+
+
 def _plain(value: Any) -> Any:
+    if isinstance(value, Task):  # Grading needs neither the statement nor the gold patch.
+        return value.model_dump(mode="json", exclude={"problem_statement", "patch"})
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, os.PathLike):

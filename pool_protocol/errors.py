@@ -86,3 +86,7 @@ class PoolUnreachable(PoolError):
     """No reply came from the pool. Only clients raise this; retry under the same key."""
 
     code, status, retryable = "pool_unreachable", 503, True
+
+
+class TaskError(Exception):
+    """A file of tasks, predictions or results cannot be used. The message says where and why."""

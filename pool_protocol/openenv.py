@@ -4,7 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
-from pool_protocol.wire import Label, Outcome, Request, Seconds, Text, Wait
+from pool_protocol.fields import Label, Request, Seconds, Text, Wait
+from pool_protocol.verifiers import Outcome
 
 
 class SweReset(Request):

@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from pool_protocol.wire import GradedBy, Label, Outcome, Reply, Request
+from pool_protocol.fields import Label, Request
+from pool_protocol.verifiers import GradedBy, Outcome
+from pool_protocol.wire import Reply
 
 MAX_PAGE = 200
 

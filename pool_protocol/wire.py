@@ -1,109 +1,50 @@
 """The requests and replies of the protocol, written once for both ends."""
 
-import json
-import re
-from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    model_validator,
+from pydantic import BaseModel, Field, model_validator
+
+from pool_protocol.fields import (
+    MAX_GROUP,
+    Count,
+    ImageName,
+    Label,
+    LeaseId,
+    PathName,
+    Request,
+    Seconds,
+    TestNames,
+    Text,
+    Variables,
+    Wait,
 )
+from pool_protocol.task import ContainerOptions, Task
+from pool_protocol.verifiers import GradedBy, ListResults, Outcome
 
-DEFAULT_CWD = "/testbed"
-EVALUATION_SUFFIX = "__eval"
-"""An `instance_id` with this ending marks an evaluation's lease."""
-MAX_SECONDS = 7 * 24 * 3600
-MAX_GROUP = 1024
-
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)\s*([kmgt]?)i?b?", re.IGNORECASE)
-_IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*(?:[/:@][A-Za-z0-9][A-Za-z0-9._-]*)*")
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+MAX_SURVEYED_KEYS = 4096
+_EVALUATION_SUFFIX = "__eval"
 
 
-def parse_size(value: Any) -> Any:
-    """Read "512m" or "4GiB" as bytes. As in Docker, every unit is a power of 1024."""
-    if not isinstance(value, str):
-        return value
-    if not (match := _SIZE.fullmatch(value.strip())):
-        raise ValueError("must be a number of bytes, or a size such as 512m or 4g")
-    return int(float(match[1]) * 1024 ** " kmgt".index(match[2].lower() or " "))
+def task_id(instance_id: str) -> str:
+    """The task that a lease's `instance_id` names."""
+    return instance_id.removesuffix(_EVALUATION_SUFFIX)
 
 
-def _without_nul(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("holds a NUL character, which a shell cannot be given")
-    return text
-
-
-def _image_name(name: str) -> str:
-    if not _IMAGE.fullmatch(name):
-        raise ValueError(f"{name!r} is not an image name such as registry/name:tag")
-    return name
-
-
-def _variable_name(name: str) -> str:
-    if not _VARIABLE.fullmatch(name):
-        raise ValueError(f"{name!r} is not a name that a shell variable can have")
-    return name
-
-
-def _number_as_text(value: Any) -> Any:
-    # Agent configurations are YAML, where `TQDM_DISABLE: 1` is a number.
-    return str(value) if type(value) in (int, float) else value
-
-
-def _list_from_json(value: Any) -> Any:
-    # Datasets hold test lists as JSON strings.
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except RecursionError:
-        raise ValueError("must be a list of test names") from None
-
-
-Text = Annotated[str, AfterValidator(_without_nul)]
-Label = Annotated[str, Field(max_length=256), AfterValidator(_without_nul)]
-PathName = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_without_nul)]
-ImageName = Annotated[str, Field(max_length=512), AfterValidator(_image_name)]
-LeaseId = Annotated[str, Field(min_length=1, max_length=256)]
-Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS, allow_inf_nan=False)]
-Wait = Annotated[float, Field(ge=0, le=MAX_SECONDS, allow_inf_nan=False)]
-Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=int | str), Field(ge=0)]
-Count = Annotated[int, Field(ge=1, le=MAX_GROUP)]
-TestNames = Annotated[list[str], BeforeValidator(_list_from_json)]
-Environment = dict[
-    Annotated[str, AfterValidator(_variable_name)],
-    Annotated[Text, BeforeValidator(_number_as_text)],
-]
-
-
-class Request(BaseModel):
-    """Unknown fields are ignored, and a field left out takes the pool's default."""
-
-    model_config = ConfigDict(strict=True, frozen=True)
-
-
-class ContainerRequest(Request):
-    """What decides the kind of container that a call gets."""
-
-    cwd: PathName | None = None
-    env: Environment | None = None
-    network: Label | None = None
-    memory: Size | None = None
-    cpus: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
-    setup: Text | None = None
-    hide_future: bool | None = None
+class ContainerRequest(ContainerOptions):
     instance_id: Label | None = None
+    """A task of `--tasks` supplies what the request leaves out."""
     run: Label | None = None
     wait: Wait | None = None
+    image: ImageName | None = None
+    for_evaluation: bool = False
+    """The container is to grade in. swe-rl says so by ending `instance_id` in `__eval`."""
+
+    @property
+    def is_evaluation(self) -> bool:
+        return self.for_evaluation or (self.instance_id or "").endswith(_EVALUATION_SUFFIX)
 
 
 class AllocateRequest(ContainerRequest):
-    image: ImageName
     ttl: Seconds | None = None
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
 
@@ -113,7 +54,6 @@ class AllocateGroupRequest(AllocateRequest):
 
 
 class PrewarmRequest(ContainerRequest):
-    image: ImageName
     count: Annotated[int, Field(ge=0, le=MAX_GROUP)] = 1
     """With 0, the image is only pulled."""
 
@@ -145,7 +85,7 @@ class ExecRequest(LeaseRequest):
     command: Text
     cwd: PathName | None = None
     timeout: Seconds = 180
-    env: Environment | None = None
+    env: Variables | None = None
     stdin: str | None = None
     user: Annotated[str, Field(pattern=r"^\w[\w.-]{0,63}(:\w[\w.-]{0,63})?$")] | None = None
     streams: Literal["ordered", "merged", "separate"] = "ordered"
@@ -160,13 +100,18 @@ class FileRequest(LeaseRequest):
     path: PathName
 
 
-class EvaluateRequest(ContainerRequest):
+class EvaluateRequest(ContainerOptions):
+    """Names a task, and may restate parts of it in swe-rl's flat fields."""
+
+    instance_id: Label | None = None
+    run: Label | None = None
+    wait: Wait | None = None
     lease_id: LeaseId | None = None
     image: ImageName | None = None
     patch: str | None
     eval_script: Text | None = None
-    """May be left out for a task that the pool has in `--tasks`."""
     timeout: Seconds = 1800
+    """Left out, it is the task's."""
     FAIL_TO_PASS: TestNames | None = None
     PASS_TO_PASS: TestNames | None = None
     log_parser: Label | None = None
@@ -178,7 +123,18 @@ class EvaluateRequest(ContainerRequest):
     protect_tests: bool | None = None
     allow_empty_patch: bool = False
     release: bool = False
-    """Grade in a new container that takes over the lease's slot, and end the lease."""
+    """Grade in the lease's slot, and end the lease."""
+    task: Task | None = None
+    """The whole task, for a pool that does not have it in `--tasks`."""
+
+
+class EvaluationRequest(Request):
+    evaluation_id: Label
+
+
+class SurveyRequest(Request):
+    keys: list[Label] = Field([], max_length=MAX_SURVEYED_KEYS)
+    """Idempotency-Keys that are about to be sent to some pool."""
 
 
 class Reply(BaseModel):
@@ -221,37 +177,13 @@ class DiffResult(Reply):
     patch: str
     returncode: int = 0
     error: str = ""
-
-
-class Outcome(StrEnum):
-    RESOLVED = "resolved"
-    TESTS_FAILED = "tests_failed"
-    NO_RESULTS = "no_results"
-    PATCH_REJECTED = "patch_rejected"
-    TIMEOUT = "timeout"
-    CRASHED = "crashed"
-
-
-class GradedBy(StrEnum):
-    TESTS = "tests"
-    TEST_EXIT_CODE = "test_exit_code"
-    EXIT_CODE = "exit_code"
-
-
-class ListResult(BaseModel):
-    """How the tests of one list did, under the official report's keys."""
-
-    success: list[str]
-    failure: list[str]
-
-
-class ListResults(BaseModel):
-    FAIL_TO_PASS: ListResult
-    PASS_TO_PASS: ListResult
+    """swe-rl's protocol has these two. A diff that fails is an error of the call instead."""
 
 
 class Verdict(Reply):
     resolved: bool
+    reward: float = Field(default_factory=lambda fields: float(fields.get("resolved", 0)))
+    """1.0 or 0.0, unless the task's verifier gives another number."""
     outcome: Outcome
     graded_by: GradedBy
     returncode: int
@@ -261,6 +193,10 @@ class Verdict(Reply):
     error: str = ""
     tests: ListResults | None = None
     warnings: list[str] = []
+    guards: list[str] = []
+    """The guards against cheating that held."""
+    image_id: str = ""
+    """Of the task's image, where the runtime shows it."""
     evaluation_id: str
     duration: float = 0.0
 
@@ -288,6 +224,17 @@ class PoolStatus(BaseModel):
 class StatusReply(Reply):
     pool: PoolStatus
 
+    @classmethod
+    def of(cls, nodes: list[NodeStatus], also_waiting: int = 0) -> Self:
+        return cls(
+            pool=PoolStatus(
+                total_leases=sum(node.leases for node in nodes),
+                waiting=sum(node.waiting for node in nodes) + also_waiting,
+                warm=sum(node.warm for node in nodes),
+                nodes=nodes,
+            )
+        )
+
 
 class HealthReply(Reply):
     service: Literal["swe-pool"] = "swe-pool"
@@ -297,8 +244,29 @@ class HealthReply(Reply):
 class DrainRequest(Request):
     draining: bool = True
     """While a pool drains, its leases go on, and only evaluations get new ones."""
+    node: str | None = None
+    """A node's `url` in `/status`. Left out, it means every node."""
 
 
 class ImagesReply(Reply):
     images: list[str]
     count: int
+    ids: dict[str, list[str]] = {}
+    """By name, where the runtime shows them. A gateway's nodes may each have another."""
+
+
+class DefaultsReply(Reply):
+    defaults: list[dict[str, Any]]
+    """The settings that can change a verdict: each different set among the nodes."""
+
+
+class Survey(Reply):
+    node: NodeStatus
+    fault: str | None = None
+    """Why the node is not healthy."""
+    room: int
+    """Slots that a request would get without queueing, counting those that warm containers hold."""
+    granted: int
+    """Leases that a caller holds. Those that last for one evaluation are left out."""
+    known: list[str]
+    """Those of `keys` under which a call is running here, or has succeeded."""

@@ -3,15 +3,19 @@
 import asyncio
 import contextlib
 import contextvars
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from typing import Any, Generic, TypeVar
 
 import structlog
+import tenacity
 
 from pool_protocol.errors import PoolError
 
 T = TypeVar("T")
 log = structlog.get_logger()
+_MAX_OUTAGES = 3
+_LONG_TRY = 35
 
 
 class Background:
@@ -69,6 +73,9 @@ class Shared(Generic[T]):
         self._background = background
         self._running: dict[Hashable, asyncio.Task[T]] = {}
 
+    async def stop(self) -> None:
+        await self._background.stop()
+
     def __contains__(self, key: Hashable) -> bool:
         return key in self._running
 
@@ -85,3 +92,29 @@ async def outcome_of(task: "asyncio.Future[T]") -> T:
     if not task.done():
         await asyncio.wait([task])
     return task.result()
+
+
+async def wait_out(
+    work: Callable[[], Awaitable[T]], patience: float, passes: Callable[[BaseException], bool]
+) -> T:
+    """Repeat `work` while its error `passes`, for `patience` seconds from an outage's start."""
+    give_up, outages, began = 0.0, 0, time.monotonic()
+
+    def is_out_of_patience(state: tenacity.RetryCallState) -> bool:
+        nonlocal give_up, outages, began
+        now = time.monotonic()
+        # A try that ran for long has met a new outage, not the same one again.
+        if outages < _MAX_OUTAGES and (not outages or now - began > _LONG_TRY):
+            give_up, outages = now + patience, outages + 1
+        began = now + state.upcoming_sleep
+        return now >= give_up
+
+    async def attempt() -> T:  # tenacity awaits only what is declared async.
+        return await work()
+
+    return await tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(passes),
+        stop=is_out_of_patience,
+        wait=tenacity.wait_exponential(0.05, max=2),
+        reraise=True,
+    )(attempt)

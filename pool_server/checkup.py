@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pool_client import EngineUnavailable, PoolError, SyncPool
-from pool_server.node import make_runtime
+from pool_server.config.settings import Settings
 from pool_server.runtime.docker.engine import Engine, Lane
-from pool_server.settings import Settings
+from pool_server.startup import make_runtime
 
 _FILES_PER_CONTAINER = 4
 _BRIDGE_PORTS = 1000

@@ -12,7 +12,7 @@ from typing import Any
 import structlog
 
 from pool_server import metrics
-from pool_server.settings import Settings
+from pool_server.config.server import ProcessSettings
 
 _BACKLOG = 10_000
 
@@ -61,7 +61,7 @@ class _Forward(logging.Handler):
         structlog.get_logger().warning(record.getMessage(), **extra)
 
 
-def configure_logs(settings: Settings) -> None:
+def configure_logs(settings: ProcessSettings) -> None:
     terminal = sys.stderr.isatty()
     renderer: Any = structlog.processors.JSONRenderer()
     if settings.log_format == "console" or (settings.log_format == "auto" and terminal):

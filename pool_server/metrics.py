@@ -10,20 +10,15 @@ import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from pool_protocol.errors import ERRORS_BY_CODE
-from pool_protocol.wire import GradedBy, Outcome
+from pool_protocol.operations import OPERATIONS, Level, Routing
+from pool_protocol.verifiers import GradedBy, Outcome
 
-OPERATIONS = (
-    "allocate",
-    "allocate_group",
-    "heartbeat",
-    "exec",
-    "diff",
-    "evaluate",
-    "close",
-    "files",
-    "prewarm",
-    "fork",
-)
+TIMED = {
+    each.path: each.path[1:]
+    for each in OPERATIONS.values()
+    if each.level is Level.FULL and each.routing is not Routing.NOWHERE
+}
+"""The label of each path that workers call."""
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 BOUNDS = (*_SECONDS, 120, 300, 600, 1800)
 
@@ -65,7 +60,7 @@ DISK_FREE = gauge("disk_free_bytes", "Room on a disk; NaN if unseen", disk=("eng
 IMAGE_BYTES = gauge("image_bytes", "Size of the images that this pool pulled or made")
 
 REQUEST_SECONDS = histogram(
-    "request_seconds", "Time to answer a call", BOUNDS, operation=OPERATIONS
+    "request_seconds", "Time to answer a call", BOUNDS, operation=TIMED.values()
 )
 QUEUE_SECONDS = histogram(
     "queue_wait_seconds",

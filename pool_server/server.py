@@ -18,9 +18,11 @@ from aiohttp import web
 
 from pool_protocol.errors import PoolError
 from pool_server import metrics
-from pool_server.flags import parse_settings
+from pool_server.config import node
+from pool_server.config.docker import DockerSettings
+from pool_server.config.flags import flag, parse_settings
+from pool_server.config.settings import Settings
 from pool_server.logs import configure_logs
-from pool_server.settings import Settings
 from pool_tasks import TaskError
 
 log = structlog.get_logger()
@@ -74,8 +76,13 @@ def _application(settings: Settings) -> contextlib.AbstractAsyncContextManager[w
     if settings.exec_server_urls:
         from pool_server.gateway.app import gateway_app
 
+        # Whoever sets one of these counts on it for a verdict or for a container's isolation.
+        groups = (node.LeaseSettings, node.ContainerSettings, node.GradingSettings, DockerSettings)
+        for_nodes = {"tasks"}.union(*(group.model_fields for group in groups))
+        if ignored := sorted(map(flag, settings.model_fields_set & for_nodes)):
+            log.warning(f"a gateway runs no containers: set {', '.join(ignored)} on its nodes")
         return gateway_app(settings)
-    from pool_server.node import node_app  # A gateway has no use for the engine's client.
+    from pool_server.startup import node_app  # A gateway has no use for the engine's client.
 
     return node_app(settings)
 

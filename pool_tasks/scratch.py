@@ -4,7 +4,7 @@ import os
 import tempfile
 from typing import IO
 
-from pool_tasks.task import TaskError
+from pool_protocol.errors import TaskError
 
 
 def scratch_file() -> IO[bytes]:

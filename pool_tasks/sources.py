@@ -15,8 +15,8 @@ from typing import IO, Any, Literal, NamedTuple, cast
 
 import rapidjson
 
+from pool_protocol.errors import TaskError
 from pool_tasks.scratch import scratch_file
-from pool_tasks.task import TaskError
 
 _BATCH = 64
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

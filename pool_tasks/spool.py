@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from pool_protocol.errors import TaskError
 from pool_tasks.scratch import no_room, scratch_file
 from pool_tasks.sources import Row, Source
-from pool_tasks.task import TaskError
 
 _MAX_PROBLEMS = 10
 

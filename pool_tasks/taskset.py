@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
+from pool_protocol.errors import TaskError
+from pool_protocol.task import Task
 from pool_tasks.families import read_task
 from pool_tasks.sources import Row, Source
 from pool_tasks.spool import Spool
-from pool_tasks.task import Task, TaskError
 
 
 class TaskSet:

@@ -18,8 +18,8 @@ from markdown_it import MarkdownIt
 
 import pool_client
 from pool_cli.main import app
-from pool_server.flags import flag
-from pool_server.settings import Settings
+from pool_server.config.flags import flag
+from pool_server.config.settings import Settings
 from tests.batch import kit
 from tests.support import tables
 from tests.support.paths import ROOT

@@ -24,7 +24,7 @@ PACKAGES = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
 WORKFLOW = ROOT / ".github/workflows/ci.yml"
 # For an extra: the package that it brings, and a part of the name of the modules that may need it.
 NEEDED_AT_IMPORT = {
-    "swebench": ("swebench", "pool_server.grading."),
+    "swebench": ("swebench", "pool_protocol.verifiers.swebench_rule"),
     "kubernetes": ("kubernetes_asyncio", "pool_server.runtime.kubernetes."),
 }
 IMPORT_ALL = """

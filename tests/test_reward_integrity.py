@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from pool_client import Pool
-from pool_server.grading.integrity import hidden_test_paths
+from pool_protocol.verifiers.script import patched_paths
 from tests.batch.kit import CALC, FIX, NOOP, TEST_ADD, TEST_SUB, edit, script
 from tests.support import images
 from tests.support.pools import PoolProcess
@@ -141,7 +141,7 @@ def test_every_file_that_a_test_patch_touches_is_hidden(tmp_path):
     """
     patch = subprocess.check_output(["bash", "-ec", changes], cwd=tmp_path, text=True)
     names = {"moved", "renamed", "deleted", "edited", "binary", "an empty b", "vidé", 'café "noir"'}
-    assert hidden_test_paths([patch], []) == names
+    assert patched_paths([patch]) == names
 
 
 async def test_a_file_planted_to_keep_the_test_patch_out_is_left_out(pool):

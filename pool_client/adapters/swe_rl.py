@@ -11,7 +11,8 @@ from pool_client._endpoint import DEFAULT_URL, Endpoint
 from pool_client._pool import PATIENCE, SLACK
 from pool_client._retry import Policy
 from pool_client._transport import Call, Transport
-from pool_protocol.wire import DEFAULT_CWD, EVALUATION_SUFFIX
+from pool_protocol.fields import DEFAULT_CWD
+from pool_protocol.wire import task_id
 
 N = TypeVar("N", int, float)
 
@@ -65,7 +66,7 @@ class SweEnvClient:
     async def allocate(self, image: str, instance_id: str = "") -> dict[str, Any]:
         """Lease a container. The reply has `lease_id`, `container_id` and `node_url`."""
         call = self._call("/allocate", image=image, instance_id=instance_id)
-        lane = EVALUATION_SUFFIX if str(instance_id).endswith(EVALUATION_SUFFIX) else None
+        lane = None if task_id(str(instance_id)) == str(instance_id) else "for evaluations"
         return await self._transport.acquire(call, lambda call: self._send(call, lane))
 
     async def heartbeat(self, lease_id: str) -> None:

@@ -8,11 +8,11 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from pool_client._background import block_on
-from pool_client._options import LeaseOptions
 from pool_client._owned import OwnedLease
 from pool_client._pool import Pool
 from pool_protocol.errors import BadRequest, PoolError
-from pool_protocol.wire import Environment, ExecResult
+from pool_protocol.fields import Variables
+from pool_protocol.wire import AllocateRequest, ExecResult
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _BASH = (["bash", "-c"], ["bash", "-lc"])
@@ -23,7 +23,7 @@ class PoolEnvironmentConfig(BaseModel):
 
     image: str
     cwd: str = "/"
-    env: Environment = {}
+    env: Variables = {}
     forward_env: list[str] = []
     """Names of this process's variables to pass on. `env` wins over them."""
     timeout: int | float = 30
@@ -56,7 +56,9 @@ class PoolEnvironment:
         self.config = PoolEnvironmentConfig(**config)
         self.fault: PoolError | None = None
         """Why the pool could not run a command. The episode then says nothing of the agent."""
-        options = self.config.model_dump(include=set(LeaseOptions.__optional_keys__) - {"env"})
+        options = self.config.model_dump(
+            include=set(AllocateRequest.model_fields) - {"env", "image"}
+        )
         if self.config.cwd == "/":
             del options["cwd"]
         self._lease = block_on(

@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Generic, Self, TypeVar, Unpack, get_args, get_origin
+from typing import Any, Generic, Self, TypeVar, get_args, get_origin
 
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from pool_client import _background
 from pool_client._endpoint import Endpoint
-from pool_client._options import LeaseOptions
 from pool_client._owned import OwnedLease
 from pool_client._pool import Pool
 from pool_client.openenv._provider import CONTAINER_PORT, host
@@ -58,7 +57,7 @@ class EnvClient(Generic[A, V, S]):
         container_port: int = CONTAINER_PORT,
         env_vars: Mapping[str, str] | None = None,
         message_timeout_s: float | None = None,
-        **options: Unpack[LeaseOptions],
+        **options: Any,
     ) -> Self:
         """Host a server image on a pool, until the client is closed."""
         options["port"] = options.get("port") or container_port

@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
 import aiohttp
 
 from pool_client._background import block_on
 from pool_client._box import Box
-from pool_client._options import LeaseOptions, body_of
 from pool_client._owned import OwnedLease
 from pool_client._pool import Pool
+from pool_protocol.wire import AllocateRequest
 
 CONTAINER_PORT = 8000
 
@@ -29,11 +29,12 @@ class PoolProvider:
         *,
         image: str | None = None,
         container_port: int = CONTAINER_PORT,
-        **options: Unpack[LeaseOptions],
+        **options: Any,
     ) -> None:
         self._pool = Pool(url, token)
         self._image = image
-        self._options = body_of(LeaseOptions, options, port=container_port)
+        self._options = {**options, "port": options.get("port") or container_port}
+        self._pool.lease(image, **options)  # Refuses a misspelt option now, and leases nothing.
         self._lease: OwnedLease | None = None
 
     def __enter__(self) -> Self:
@@ -59,7 +60,7 @@ class PoolProvider:
         if self._lease:
             raise RuntimeError("this provider already runs a server: make one for each client")
         chosen = self._options | {
-            name: value for name, value in options.items() if name in LeaseOptions.__optional_keys__
+            name: value for name, value in options.items() if name in AllocateRequest.model_fields
         }
         chosen["port"] = options.get("container_port") or chosen["port"]
         chosen["env"] = {**(chosen.get("env") or {}), **(env_vars or {})}

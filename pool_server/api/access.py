@@ -6,7 +6,6 @@ import hashlib
 import hmac
 import ipaddress
 from collections.abc import Callable, Container
-from enum import IntEnum
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -14,15 +13,10 @@ from aiohttp import hdrs, web
 from pydantic import SecretStr
 
 from pool_protocol.errors import Forbidden, Unauthorized
-from pool_server.settings import Settings, is_loopback
+from pool_protocol.operations import Level
+from pool_server.config.server import AccessSettings, is_loopback
 
 H = TypeVar("H", bound=Callable[..., object])
-
-
-class Level(IntEnum):
-    PUBLIC = 0
-    READ = 1
-    FULL = 2
 
 
 def needs(level: Level) -> Callable[[H], H]:
@@ -36,7 +30,7 @@ def needs(level: Level) -> Callable[[H], H]:
 
 
 class Access:
-    def __init__(self, settings: Settings, container_addresses: Container[str] = ()) -> None:
+    def __init__(self, settings: AccessSettings, container_addresses: Container[str] = ()) -> None:
         self._settings = settings
         self._containers = container_addresses
         self._full = _digest_of(settings.token)

@@ -12,10 +12,11 @@ from aiohttp import hdrs, web
 from pydantic import BaseModel, ValidationError
 
 from pool_protocol.errors import BadRequest, PoolError, TooLarge
+from pool_protocol.fields import complaints
+from pool_protocol.operations import JSON
 from pool_server.pool.calls import Answer
 
 M = TypeVar("M", bound=BaseModel)
-JSON = "application/json"
 _LARGE = 1 << 20
 _PIECE = 1 << 17
 
@@ -54,12 +55,7 @@ def parse(model: type[M], source: bytes | dict[str, str]) -> M:
             return model.model_validate_json(source)
         return model.model_validate(source, strict=False)
     except ValidationError as invalid:
-        complaints = (
-            f"{'.'.join(map(str, error['loc']))[:200] or 'the body'}: "
-            + error["msg"].removeprefix("Value error, ")[:600]
-            for error in invalid.errors()[:5]
-        )
-        raise BadRequest("; ".join(complaints)) from None
+        raise BadRequest(complaints(invalid)) from None
 
 
 async def encode(reply: BaseModel) -> Answer:

@@ -9,13 +9,12 @@ from typing import IO
 from aiohttp import hdrs, web
 
 from pool_protocol import wire
-from pool_server.api.bodies import body_pieces, json_response, parse
+from pool_protocol.operations import READ_FILE, WRITE_FILE
+from pool_server.api.binder import NODE, at_most_once, handles, idempotency_key
+from pool_server.api.bodies import body_pieces, json_response
 from pool_server.api.middleware import REPLY_BEGUN
-from pool_server.api.routes import SERVICE, at_most_once, idempotency_key
-from pool_server.pool.calls import Kind
 from pool_server.pool.store import StateUnavailable
 
-routes = web.RouteTableDef()
 _PIECE = 1 << 20
 
 
@@ -42,28 +41,30 @@ class _Download:
         await self.response.write(data)
 
 
-@routes.get("/files", allow_head=False)
-async def read_file(request: web.Request) -> web.StreamResponse:
+@handles(READ_FILE)
+async def read_file(request: web.Request, asked: wire.FileRequest) -> web.StreamResponse:
     download = _Download(request)
-    await request.app[SERVICE].read_file(parse(wire.FileRequest, dict(request.query)), download)
+    await request.app[NODE].processes.read_file(asked, download)
     return download.response
 
 
-@routes.put("/files")
-async def write_file(request: web.Request) -> web.StreamResponse:
-    service, asked = request.app[SERVICE], parse(wire.FileRequest, dict(request.query))
+@handles(WRITE_FILE)
+async def write_file(request: web.Request, asked: wire.FileRequest) -> web.StreamResponse:
+    processes = request.app[NODE].processes
     if not idempotency_key(request):
-        await service.write_file(asked, body_pieces(request))
+        await processes.write_file(asked, body_pieces(request))
         return json_response(wire.Reply())
     # Under a key the write must outlive its connection, so the body is taken in whole first.
     # Whichever of this handler and the write ends last lets go of the file, which closes it.
     spool, sha256 = await _spool(request)
 
     async def work() -> wire.Reply:
-        await service.write_file(asked, _pieces(spool.file))
+        await processes.write_file(asked, _pieces(spool.file))
         return wire.Reply()
 
-    return await at_most_once(request, Kind.EFFECT, _Upload(**vars(asked), sha256=sha256), work)
+    return await at_most_once(
+        request, WRITE_FILE.repeat, _Upload(**vars(asked), sha256=sha256), work
+    )
 
 
 class _Spool:

@@ -15,7 +15,7 @@ from pool_server.api.bodies import error_response
 log = structlog.get_logger()
 REPLY_BEGUN = web.RequestKey("reply_begun", bool)
 """Set by a handler that has sent the headers of a streamed reply."""
-_TIMERS = {f"/{name}": metrics.REQUEST_SECONDS.labels(name) for name in metrics.OPERATIONS}
+_TIMERS = {path: metrics.REQUEST_SECONDS.labels(name) for path, name in metrics.TIMED.items()}
 
 
 def guard(access: Access) -> Middleware:

@@ -1,206 +1,134 @@
-"""The routes of the protocol."""
-
-import hashlib
-from collections.abc import Awaitable, Callable
-from importlib.metadata import version
+"""A node's handler for each operation. `files.py` has the two that stream."""
 
 from aiohttp import hdrs, web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel
 
+from pool_protocol import operations as op
 from pool_protocol import wire
-from pool_protocol.errors import BadRequest, PoolError
+from pool_protocol.errors import BadRequest
 from pool_server import metrics
-from pool_server.api import bodies
-from pool_server.api.access import Level, needs
-from pool_server.api.bodies import json_response, parse, read_body
-from pool_server.api.middleware import note_error
-from pool_server.pool.calls import Answer, Calls, Kind
+from pool_server.api.binder import NODE, VERSION, base_url, handles, idempotency_key
 from pool_server.pool.leases import Lease
-from pool_server.service import Service
-
-SERVICE = web.AppKey("service", Service)
-CALLS = web.AppKey("calls", Calls)
-VERSION = version("swe-pool")
-routes = web.RouteTableDef()
 
 
-def base_url(request: web.Request) -> str:
-    """The pool as this caller reaches it, also through a gateway or a reverse proxy."""
-    forwarded = request.headers.get
-    scheme = forwarded(hdrs.X_FORWARDED_PROTO, request.scheme)
-    host = forwarded(hdrs.X_FORWARDED_HOST, request.host)
-    return f"{scheme}://{host}{forwarded('X-Forwarded-Prefix', '')}"
-
-
-def idempotency_key(request: web.Request) -> str | None:
-    key = request.headers.get("Idempotency-Key") or None
-    if key and (len(key) > 256 or not key.isascii()):
-        raise BadRequest("Idempotency-Key: must be at most 256 ASCII characters")
-    return key
-
-
-async def at_most_once(
-    request: web.Request, kind: Kind, asked: BaseModel, work: Callable[[], Awaitable[BaseModel]]
-) -> web.StreamResponse:
-    async def answer() -> Answer:
-        try:
-            return await bodies.encode(await work())
-        except PoolError as error:
-            if error.retryable:
-                raise
-            note_error(error)
-            return bodies.encode_error(error)
-
-    # Of the parsed request, so that neither spacing nor a `wait` that is running out matters.
-    # Without defaults, so that a later release's new fields leave stored digests good.
-    digest = hashlib.sha256(request.path.encode())
-    digest.update(asked.model_dump_json(exclude={"wait"}, exclude_defaults=True).encode())
-    done = await request.app[CALLS].run(kind, idempotency_key(request), digest.digest(), answer)
-    return await bodies.send(request, done)
-
-
-def _granted(request: web.Request, lease: Lease) -> wire.AllocateReply:
-    return wire.AllocateReply(
-        lease_id=lease.id,
-        container_id=lease.container.state.id,
-        node_url=base_url(request),
-        ttl=lease.terms.ttl,
-        url=request.app[SERVICE].hosting.url(lease, base_url(request)),
+def _granted(http: web.Request, leases: list[Lease]) -> wire.GroupReply:
+    url, hosting = base_url(http), http.app[NODE].hosting
+    return wire.GroupReply(
+        leases=[
+            wire.AllocateReply(
+                lease_id=lease.id,
+                container_id=lease.container.state.id,
+                node_url=url,
+                ttl=lease.terms.ttl,
+                url=hosting.url(lease, url),
+            )
+            for lease in leases
+        ]
     )
 
 
-def _group(request: web.Request, leases: list[Lease]) -> wire.GroupReply:
-    return wire.GroupReply(leases=[_granted(request, lease) for lease in leases])
+@handles(op.ALLOCATE)
+async def allocate(http: web.Request, asked: wire.AllocateRequest) -> wire.AllocateReply:
+    leases = await http.app[NODE].leasing.allocate(asked, 1, idempotency_key(http) or "")
+    return _granted(http, leases).leases[0]
 
 
-@routes.post("/allocate")
-async def allocate(request: web.Request) -> web.StreamResponse:
-    asked = parse(wire.AllocateRequest, await read_body(request))
-
-    async def work() -> BaseModel:
-        (lease, *_) = await request.app[SERVICE].allocate(asked, 1, idempotency_key(request) or "")
-        return _granted(request, lease)
-
-    return await at_most_once(request, Kind.GRANT, asked, work)
+@handles(op.ALLOCATE_GROUP)
+async def allocate_group(http: web.Request, asked: wire.AllocateGroupRequest) -> wire.GroupReply:
+    key = idempotency_key(http) or ""
+    return _granted(http, await http.app[NODE].leasing.allocate(asked, asked.count, key))
 
 
-@routes.post("/allocate_group")
-async def allocate_group(request: web.Request) -> web.StreamResponse:
-    asked = parse(wire.AllocateGroupRequest, await read_body(request))
-
-    async def work() -> BaseModel:
-        key = idempotency_key(request) or ""
-        return _group(request, await request.app[SERVICE].allocate(asked, asked.count, key))
-
-    return await at_most_once(request, Kind.GRANT, asked, work)
+@handles(op.FORK)
+async def fork(http: web.Request, asked: wire.ForkRequest) -> wire.GroupReply:
+    return _granted(http, await http.app[NODE].leasing.fork(asked, idempotency_key(http) or ""))
 
 
-@routes.post("/fork")
-async def fork(request: web.Request) -> web.StreamResponse:
-    asked = parse(wire.ForkRequest, await read_body(request))
-
-    async def work() -> BaseModel:
-        return _group(
-            request, await request.app[SERVICE].fork(asked, idempotency_key(request) or "")
-        )
-
-    return await at_most_once(request, Kind.GRANT, asked, work)
+@handles(op.HEARTBEAT)
+async def heartbeat(http: web.Request, asked: wire.LeaseRequest) -> wire.Reply:
+    await http.app[NODE].leasing.heartbeat(asked.lease_id)
+    return wire.Reply()
 
 
-@routes.post("/prewarm")
-async def prewarm(request: web.Request) -> web.Response:
-    asked = parse(wire.PrewarmRequest, await read_body(request))
-    return json_response(await request.app[SERVICE].prewarm(asked))
-
-
-@routes.post("/heartbeat")
-async def heartbeat(request: web.Request) -> web.Response:
-    await request.app[SERVICE].heartbeat(
-        parse(wire.LeaseRequest, await read_body(request)).lease_id
-    )
-    return json_response(wire.Reply())
-
-
-@routes.post("/exec")
-async def execute(request: web.Request) -> web.StreamResponse:
-    asked = parse(wire.ExecRequest, await read_body(request))
-    return await at_most_once(
-        request, Kind.EFFECT, asked, lambda: request.app[SERVICE].execute(asked)
-    )
-
-
-@routes.post("/diff")
-async def diff(request: web.Request) -> web.StreamResponse:
-    asked = parse(wire.DiffRequest, await read_body(request))
-    if idempotency_key(request):
-        return await at_most_once(
-            request, Kind.VERDICT, asked, lambda: request.app[SERVICE].diff(asked)
-        )
-    return await bodies.send(request, await bodies.encode(await request.app[SERVICE].diff(asked)))
-
-
-@routes.post("/evaluate")
-async def evaluate(request: web.Request) -> web.StreamResponse:
-    asked = parse(wire.EvaluateRequest, await read_body(request))
-    return await at_most_once(
-        request, Kind.VERDICT, asked, lambda: request.app[SERVICE].evaluate(asked)
-    )
-
-
-@routes.post("/close")
-async def close(request: web.Request) -> web.Response:
-    asked = parse(wire.CloseRequest, await read_body(request))
+@handles(op.CLOSE)
+async def close(http: web.Request, asked: wire.CloseRequest) -> wire.CloseReply:
     if asked.key:
-        request.app[CALLS].abandon(asked.key)
-    return json_response(await request.app[SERVICE].close(asked))
+        http.app[NODE].calls.abandon(asked.key)
+    return await http.app[NODE].leasing.close(asked)
 
 
-@routes.post("/drain")
-async def drain(request: web.Request) -> web.Response:
-    service = request.app[SERVICE]
-    service.pool.drain(parse(wire.DrainRequest, await read_body(request) or b"{}").draining)
-    return json_response(service.status(base_url(request)))
+handles(op.PREWARM)(lambda http, asked: http.app[NODE].leasing.prewarm(asked))
+handles(op.EXEC)(lambda http, asked: http.app[NODE].processes.execute(asked))
+handles(op.DIFF)(lambda http, asked: http.app[NODE].processes.diff(asked))
+handles(op.EVALUATE)(lambda http, asked: http.app[NODE].evaluations.evaluate(asked))
+handles(op.ACTIVITY)(lambda http, asked: http.app[NODE].journal.activity(asked))
+handles(op.LIST_LEASES)(lambda http, asked: http.app[NODE].journal.leases(asked))
+handles(op.READ_LEASE)(lambda http, asked: http.app[NODE].journal.lease(asked.lease_id))
+handles(op.LIST_EVALUATIONS)(lambda http, asked: http.app[NODE].journal.evaluations(asked))
+handles(op.READ_EVALUATION)(
+    lambda http, asked: http.app[NODE].journal.evaluation(asked.evaluation_id)
+)
 
 
-@routes.get("/healthz")
-@needs(Level.PUBLIC)
-async def healthz(request: web.Request) -> web.Response:
-    health = request.app[SERVICE].pool.health
+@handles(op.STATUS)
+async def status(http: web.Request, _: object) -> wire.StatusReply:
+    return wire.StatusReply.of([http.app[NODE].pool.status(base_url(http))])
+
+
+@handles(op.DRAIN)
+async def drain(http: web.Request, asked: wire.DrainRequest) -> wire.StatusReply:
+    pool, url = http.app[NODE].pool, base_url(http)
+    if asked.node and asked.node.rstrip("/") != url:
+        raise BadRequest(f"node: this is no gateway, and its only node is {url}")
+    pool.drain(asked.draining)
+    return wire.StatusReply.of([pool.status(url)])
+
+
+@handles(op.SURVEY)
+async def survey(http: web.Request, asked: wire.SurveyRequest) -> wire.Survey:
+    node, keys = http.app[NODE], set(asked.keys)
+    known = await node.calls.known(keys) if keys else set()
+    pool, leases = node.pool, node.pool.leases.open.values()
+    return wire.Survey(
+        node=pool.status(base_url(http)),
+        fault=pool.health.fault,
+        room=pool.slots.unclaimed + len(pool.spares.containers),
+        granted=sum(lease.stored for lease in leases),
+        known=list(known | keys.intersection(lease.terms.idempotency_key for lease in leases)),
+    )
+
+
+@handles(op.HEALTH)
+async def healthz(http: web.Request, _: object) -> wire.HealthReply:
+    health = http.app[NODE].pool.health
     health.require()  # A hung engine would keep the caller waiting.
     await health.check()
     health.require()
-    return json_response(wire.HealthReply(version=VERSION))
+    return wire.HealthReply(version=VERSION)
 
 
-@routes.get("/status")
-@needs(Level.READ)
-async def status(request: web.Request) -> web.Response:
-    return json_response(request.app[SERVICE].status(base_url(request)))
+@handles(op.IMAGES)
+async def images(http: web.Request, _: object) -> wire.ImagesReply:
+    pool = http.app[NODE].pool
+    pool.health.require()
+    ids = await pool.runtime.images.ids()
+    names = sorted(ids or {lease.terms.image for lease in pool.leases.open.values()})
+    return wire.ImagesReply(images=names, count=len(names), ids={k: [v] for k, v in ids.items()})
 
 
-@routes.get("/images")
-@needs(Level.READ)
-async def images(request: web.Request) -> web.Response:
-    pool = request.app[SERVICE].pool
-    if pool.runtime.images:
-        pool.health.require()
-        names = await pool.runtime.images.names()
-    else:
-        names = sorted({lease.terms.image for lease in pool.leases.open.values()})
-    return json_response(wire.ImagesReply(images=names, count=len(names)))
+@handles(op.DEFAULTS)
+async def defaults(http: web.Request, _: object) -> wire.DefaultsReply:
+    return wire.DefaultsReply(defaults=[http.app[NODE].defaults])
 
 
-@routes.get("/metrics")
-@needs(Level.READ)
-async def prometheus(request: web.Request) -> web.Response:
+@handles(op.METRICS)
+async def prometheus(http: web.Request, _: object) -> web.Response:
     body = generate_latest(metrics.REGISTRY)
     return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_LATEST})
 
 
-@routes.get("/evaluations/{evaluation_id}/log")
-@needs(Level.READ)
-async def evaluation_log(request: web.Request) -> web.StreamResponse:
-    path = await request.app[SERVICE].evaluator.logs.find(request.match_info["evaluation_id"])
+@handles(op.READ_LOG)
+async def evaluation_log(http: web.Request, asked: wire.EvaluationRequest) -> web.StreamResponse:
+    path = await http.app[NODE].evaluations.grader.logs.find(asked.evaluation_id)
     headers = {hdrs.CONTENT_TYPE: "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
     return web.FileResponse(path, headers=headers)

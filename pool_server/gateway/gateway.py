@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
@@ -11,21 +10,22 @@ from pydantic_core import to_json
 
 from pool_protocol import wire
 from pool_protocol.errors import EngineUnavailable, OutcomeUnknown
-from pool_server.api.bodies import JSON
+from pool_protocol.operations import JSON
+from pool_server.api.binder import idempotency_key
 from pool_server.api.middleware import REPLY_BEGUN
-from pool_server.api.routes import idempotency_key
+from pool_server.background import wait_out
+from pool_server.config.gateway import GatewaySettings
 from pool_server.gateway.link import KEY, Call, Link, NoAnswer, Reply
 from pool_server.gateway.nodes import Node, Nodes
 from pool_server.gateway.placement import Placement
 from pool_server.gateway.queue import Queue
 from pool_server.gateway.surveyor import LONGEST_SILENCE, Surveyor
-from pool_server.settings import Settings
 
 T = TypeVar("T")
 
 
 class Gateway:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: GatewaySettings) -> None:
         self.settings = settings
         self.nodes = Nodes(settings.exec_server_urls)
         self.link = Link(settings)
@@ -38,15 +38,7 @@ class Gateway:
 
     async def status(self) -> wire.StatusReply:
         await self.surveyor.look()
-        nodes = [node.status for node in self.nodes]
-        return wire.StatusReply(
-            pool=wire.PoolStatus(
-                total_leases=sum(node.leases for node in nodes),
-                waiting=sum(node.waiting for node in nodes) + len(self.queue),
-                warm=sum(node.warm for node in nodes),
-                nodes=nodes,
-            )
-        )
+        return wire.StatusReply.of([node.status for node in self.nodes], len(self.queue))
 
     async def ask_all(self, call: Call) -> tuple[list[Reply], list[str]]:
         """The replies of the nodes that answer, and the URLs of the rest."""
@@ -66,15 +58,11 @@ class Gateway:
 
     async def wait_out(self, request: web.Request, send: Callable[[], Awaitable[T]]) -> T:
         """Repeat a call that is safe to repeat until its node is back from a restart."""
-        give_up, pause = None, 0.02
-        while True:
-            try:
-                return await send()
-            except NoAnswer:
-                give_up = give_up or time.monotonic() + self.settings.outage_patience
-                if request.get(REPLY_BEGUN) or time.monotonic() >= give_up:
-                    raise
-            await asyncio.sleep(pause := min(pause * 2, 2))
+        return await wait_out(
+            send,
+            self.settings.outage_patience,
+            lambda error: isinstance(error, NoAnswer) and not request.get(REPLY_BEGUN),
+        )
 
 
 GATEWAY = web.AppKey("gateway", Gateway)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import io
-import socket
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,10 +13,11 @@ from pydantic_core import from_json, to_json
 from yarl import URL
 
 from pool_protocol.errors import ERRORS_BY_CODE, EngineUnavailable, PoolError
-from pool_server.api.bodies import JSON
+from pool_protocol.operations import JSON
+from pool_protocol.sockets import connector
 from pool_server.api.middleware import REPLY_BEGUN
+from pool_server.config.gateway import GatewaySettings
 from pool_server.gateway.nodes import Node
-from pool_server.settings import Settings
 
 CONNECT_TIMEOUT = 5
 KEY = "Idempotency-Key"
@@ -73,7 +73,7 @@ class Reply:
 
 
 class Link:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: GatewaySettings) -> None:
         token = settings.node_token or settings.token
         self.credentials: dict[str, str] = (
             {hdrs.AUTHORIZATION: f"Bearer {token.get_secret_value().strip()}"} if token else {}
@@ -137,20 +137,6 @@ class Link:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise no_answer(node, error) from None
-
-
-def connector(**options: Any) -> aiohttp.TCPConnector:
-    return aiohttp.TCPConnector(limit=0, socket_factory=_probing_socket, **options)
-
-
-def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """A host that reboots under a call says nothing until it is sent something."""
-    made = socket.socket(*address[:3])
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in (("TCP_KEEPIDLE", 15), ("TCP_KEEPINTVL", 5), ("TCP_KEEPCNT", 4)):
-        if hasattr(socket, name):
-            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return made
 
 
 def no_answer(node: Node, error: Exception) -> NoAnswer:

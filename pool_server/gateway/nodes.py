@@ -10,7 +10,7 @@ from yarl import URL
 
 from pool_protocol import wire
 from pool_protocol.errors import BadRequest, EngineUnavailable, LeaseNotFound, PoolError, PoolFull
-from pool_server.api.survey import Survey
+from pool_protocol.wire import Survey
 
 _ID_FIELDS = ("lease_id", "evaluation_id")
 

@@ -15,14 +15,16 @@ from yarl import URL
 
 from pool_protocol.errors import BadRequest, LeaseNotFound, PoolError
 from pool_protocol.openenv import SweReset
-from pool_server.api.access import Level, needs
+from pool_protocol.operations import Level
+from pool_protocol.sockets import connector
+from pool_server.api.access import needs
+from pool_server.api.binder import base_url, idempotency_key
 from pool_server.api.bodies import read_body
 from pool_server.api.openenv import catalog, http, proxy, socket
 from pool_server.api.openenv.routing import BASE, json_object, read_as, session_named
 from pool_server.api.relay import Unreachable, close_sockets_on_shutdown, relay, relay_session
-from pool_server.api.routes import base_url, idempotency_key
 from pool_server.gateway.gateway import GATEWAY, after_effect, key_header, respond
-from pool_server.gateway.link import KEY, Call, NoAnswer, Reply, connector
+from pool_server.gateway.link import KEY, Call, NoAnswer, Reply
 from pool_server.gateway.nodes import Node
 from pool_server.gateway.queue import Ticket
 

@@ -16,13 +16,14 @@ from pool_protocol.errors import (
     PoolFull,
     RegistryUnavailable,
 )
+from pool_protocol.fields import canonical
+from pool_protocol.wire import ImagesReply
 from pool_server.background import Background, Shared
 from pool_server.gateway import metrics
 from pool_server.gateway.link import KEY, Call, Link, NoAnswer, Reply
 from pool_server.gateway.nodes import Node, Nodes, in_order
 from pool_server.gateway.queue import Queue, Ticket
 from pool_server.gateway.surveyor import TIMEOUT, Surveyor
-from pool_server.pool.images import canonical
 
 log = structlog.get_logger()
 _REST = 0.2
@@ -45,7 +46,7 @@ class Placement:
         self._surveyor = surveyor
         self._queue = queue
         self._copies: dict[str, _Copies] = {}
-        self._listings = Shared[dict[Node, list[str]]](Background())
+        self._listings = Shared[dict[Node, ImagesReply]](Background())
 
     async def place(self, ticket: Ticket, call: Call, key: str | None) -> Reply:
         """`key` is the caller's own. `call` must be one that a node does once if sent it twice."""
@@ -72,8 +73,7 @@ class Placement:
                         ticket.ruled_out.add(node)  # Out of time, it asks each node once.
                     continue
                 ticket.ruled_out.add(node)
-                if ticket.names_image:
-                    ticket.ruled_out |= await self.ruled_out_by(refusal, ticket.image)
+                ticket.ruled_out |= await self.ruled_out_by(refusal, ticket)
                 if ticket.evaluation:  # The time that it ran for was not time spent waiting.
                     ticket.arrived_at = time.monotonic()
                 if (faults := faults + 1) >= _MOST_FAULTS:
@@ -90,28 +90,28 @@ class Placement:
             if not scope.expired():
                 scope.reschedule(0)
 
-    async def images(self) -> dict[Node, list[str]]:
+    async def images(self) -> dict[Node, ImagesReply]:
         """Of the nodes that answer."""
 
-        async def of(node: Node) -> tuple[Node, list[str] | None]:
+        async def of(node: Node) -> tuple[Node, ImagesReply | None]:
             with contextlib.suppress(PoolError, TimeoutError):
                 async with asyncio.timeout(6 * TIMEOUT):
                     reply = await self._link.ask(node, Call("GET", "/images"))
-                return node, reply.checked()["images"]
+                return node, ImagesReply.model_validate(reply.checked())
             return node, None
 
-        async def of_all() -> dict[Node, list[str]]:
+        async def of_all() -> dict[Node, ImagesReply]:
             found = await asyncio.gather(*(of(node) for node in self._nodes if not node.fault))
             return {node: names for node, names in found if names is not None}
 
         return await self._listings.run(None, of_all)
 
-    async def ruled_out_by(self, refusal: PoolError, image: str) -> set[Node]:
+    async def ruled_out_by(self, refusal: PoolError, ticket: Ticket) -> set[Node]:
         """After one failed pull, only nodes that have the image: the rest would fail alike."""
-        if not isinstance(refusal, ImageNotFound | RegistryUnavailable):
+        if not (ticket.names_image and isinstance(refusal, ImageNotFound | RegistryUnavailable)):
             return set()
         found = await self.images()
-        having = {node for node, names in found.items() if image in map(canonical, names)}
+        having = {node for node, has in found.items() if ticket.image in map(canonical, has.images)}
         return set(self._nodes) - having
 
     async def _try(self, ticket: Ticket, call: Call, key: str | None) -> Reply:

@@ -7,16 +7,16 @@ from urllib.parse import quote, urlencode
 from aiohttp import web
 from pydantic import BaseModel
 
+from pool_protocol import operations as op
 from pool_protocol import records
 from pool_protocol.errors import FileNotFound, LeaseNotFound, PoolError
-from pool_server.api.access import Level, needs
 from pool_server.api.bodies import parse
+from pool_server.gateway.forwarding import handles
 from pool_server.gateway.gateway import GATEWAY, Gateway, respond
 from pool_server.gateway.link import Call, Reply
 from pool_server.records import merge
 
 M = TypeVar("M", bound=BaseModel)
-routes = web.RouteTableDef()
 _PATCHES_A_CALL = 100
 """So that a query stays within the longest request line that a node takes."""
 
@@ -62,8 +62,7 @@ def _respond(reply: BaseModel, unreachable: Sequence[str] = ()) -> web.Response:
     return respond(reply.model_dump(mode="json", exclude_none=True), unreachable)
 
 
-@routes.get("/leases")
-@needs(Level.READ)
+@handles(op.LIST_LEASES)
 async def leases(request: web.Request) -> web.Response:
     gateway, query = request.app[GATEWAY], parse(records.LeasesQuery, dict(request.query))
     replies, unreachable = await _from_all(gateway, records.LeasesReply, "/leases", query)
@@ -72,8 +71,7 @@ async def leases(request: web.Request) -> web.Response:
     return _respond(merged, unreachable)
 
 
-@routes.get("/leases/{lease_id}")
-@needs(Level.READ)
+@handles(op.READ_LEASE)
 async def lease(request: web.Request) -> web.Response:
     gateway = request.app[GATEWAY]
     reply = await _one(
@@ -83,16 +81,14 @@ async def lease(request: web.Request) -> web.Response:
     return _respond(reply)
 
 
-@routes.get("/evaluations")
-@needs(Level.READ)
+@handles(op.LIST_EVALUATIONS)
 async def evaluations(request: web.Request) -> web.Response:
     gateway, query = request.app[GATEWAY], parse(records.EvaluationsQuery, dict(request.query))
     replies, unreachable = await _from_all(gateway, records.EvaluationsReply, "/evaluations", query)
     return _respond(merge.merge_evaluations(replies, query.limit), unreachable)
 
 
-@routes.get("/evaluations/{evaluation_id}")
-@needs(Level.READ)
+@handles(op.READ_EVALUATION)
 async def evaluation(request: web.Request) -> web.Response:
     gateway, public_id = request.app[GATEWAY], request.match_info["evaluation_id"]
     return _respond(
@@ -100,8 +96,7 @@ async def evaluation(request: web.Request) -> web.Response:
     )
 
 
-@routes.get("/activity")
-@needs(Level.READ)
+@handles(op.ACTIVITY)
 async def activity(request: web.Request) -> web.Response:
     gateway, query = request.app[GATEWAY], parse(records.ActivityQuery, dict(request.query))
     replies, unreachable = await _from_all(gateway, records.ActivityReply, "/activity", query)

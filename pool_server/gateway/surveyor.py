@@ -16,11 +16,11 @@ from pydantic import ValidationError
 from yarl import URL
 
 from pool_protocol.errors import EngineUnavailable
-from pool_server.api.survey import MAX_KEYS, Survey
+from pool_protocol.wire import MAX_SURVEYED_KEYS, Survey
 from pool_server.background import Background
+from pool_server.config.gateway import GatewaySettings
 from pool_server.gateway.link import Link, NoAnswer, no_answer, post, read_fields
 from pool_server.gateway.nodes import Node, Nodes
-from pool_server.settings import Settings
 
 log = structlog.get_logger()
 TIMEOUT = 5.0
@@ -40,7 +40,7 @@ class _Round:
 
 
 class Surveyor:
-    def __init__(self, nodes: Nodes, link: Link, settings: Settings) -> None:
+    def __init__(self, nodes: Nodes, link: Link, settings: GatewaySettings) -> None:
         self._nodes = nodes
         self._link = link
         self._longest_silence = min(LONGEST_SILENCE, settings.outage_patience)
@@ -65,7 +65,7 @@ class Surveyor:
 
     async def look(self, key: str | None = None) -> list[Node]:
         """Wait for a round that begins after now. Returns the nodes that hold `key`."""
-        while key and len(self._next.keys) >= MAX_KEYS:
+        while key and len(self._next.keys) >= MAX_SURVEYED_KEYS:
             await self._next.done.wait()
         round_ = self._next
         if key:

@@ -1,1 +1,1 @@
-"""From a script and its log to a verdict. Nothing here knows of containers."""
+"""From a task and a submission to a verdict, whatever happens to the containers."""

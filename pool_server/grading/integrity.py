@@ -19,32 +19,6 @@ _HOOKS = re.compile(
     re.DOTALL,
 )
 _SHARED_CONFIGURATION = ("pyproject.toml", "setup.cfg", "tox.ini")
-# An empty, binary or deleted file has no "+++" line, yet a change to it makes `git apply` refuse
-# the whole test patch. The old tests then run, and they pass without a fix.
-_PATCHED_FILE = re.compile(
-    r'^(?:\+\+\+ "?b/|(?:rename|copy) (?:from|to) "?)((?:[^\t\r\n"\\]|\\.)+)'
-    r'|^diff --git "?a/(.+?)"? "?b/\2"?\r?$',
-    re.MULTILINE,
-)
-_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
-_CONTROLS = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
-
-
-def hidden_test_paths(patches: Iterable[str], tests: Iterable[str]) -> set[str]:
-    """The files that a task's test patch touches, or that its test names point into."""
-    found = (match for patch in patches for match in _PATCHED_FILE.finditer(patch))
-    patched = {_unquoted(match[1] or match[2]) for match in found}
-    return patched | {name.partition("::")[0] for name in tests if "::" in name}
-
-
-def _unquoted(path: str) -> str:
-    """Git writes the unusual bytes of a name as C escapes."""
-
-    def byte(escape: re.Match[bytes]) -> bytes:
-        code = escape[1]
-        return bytes([int(code, 8)]) if len(code) == 3 else _CONTROLS.get(code, code)
-
-    return _ESCAPE.sub(byte, path.encode(errors="replace")).decode(errors="surrogateescape")
 
 
 def suspect_paths(paths: Iterable[str], hidden: set[str]) -> list[str]:

@@ -9,12 +9,12 @@ import aiohttp
 
 from pool_protocol.errors import BadRequest, EngineUnavailable, LeaseNotFound
 from pool_server.background import Background
+from pool_server.config.node import LeaseSettings
 from pool_server.hosting.tunnels import NotListening, Tunnels
 from pool_server.pool.leases import Lease
 from pool_server.pool.pool import Pool
 from pool_server.runtime import ImageInfo, Stream
 from pool_server.sandbox.programs import program
-from pool_server.settings import Settings
 
 LOG = "/dev/shm/swe-pool-server.log"
 _PROBE_TIMEOUT = 10
@@ -22,7 +22,7 @@ _LAUNCH_TIMEOUT = 60
 
 
 class Hosting:
-    def __init__(self, pool: Pool, settings: Settings) -> None:
+    def __init__(self, pool: Pool, settings: LeaseSettings) -> None:
         self._pool = pool
         self._settings = settings
         self._background = Background()
@@ -60,8 +60,7 @@ class Hosting:
             raise LeaseNotFound("this URL is not that of a hosted lease: allocate with `port`")
 
     def tunnels(self, lease: Lease) -> Tunnels:
-        if lease.terms.ended:
-            raise self._pool.leases.why_gone(lease.id)
+        self._pool.leases.require_container(lease)
         if lease.id not in self._tunnels:
             assert lease.terms.port
             self._tunnels[lease.id] = Tunnels(
@@ -80,7 +79,7 @@ class Hosting:
         # Not a job of the sandbox, whose shell has changed the image's environment.
         argv = ("bash", "--norc", "-pc", program("start_server"), "server")
         stream = await self._open_stream(lease, (*argv, image.workdir or "/", LOG, *image.command))
-        variables = self._settings.env | lease.terms.env
+        variables = self._pool.variables(lease.terms.env)
         try:
             async with asyncio.timeout(_LAUNCH_TIMEOUT):
                 pairs = "".join(f"{name}={value}\0" for name, value in variables.items())
@@ -116,6 +115,7 @@ class Hosting:
 
     async def _open_stream(self, lease: Lease, argv: Sequence[str]) -> Stream:
         self._pool.health.require()
+        self._pool.leases.require_container(lease)
         return await self._pool.runtime.open_stream(lease.container.name, argv, None)
 
     def _forget(self, lease: Lease) -> None:

@@ -7,26 +7,19 @@ import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from typing import Any
 
 from pool_protocol.errors import BadRequest, LeaseNotFound, OutcomeUnknown
+from pool_protocol.operations import Repeat
 from pool_server import metrics
 from pool_server.background import Background, outcome_of
 from pool_server.pool.store import StateUnavailable, Store
 
+KEY_TTL = 3600.0
+"""Seconds for which a key is remembered."""
 MAX_KEYS = 1_000_000
 _BATCH = 2000
 _ABANDONED_KEYS = 4096
-
-
-class Kind(Enum):
-    EFFECT = auto()
-    """A command or an upload. Written down before it starts, and never begun twice."""
-    VERDICT = auto()
-    """An evaluation. One that a crash cut short begins again, in a new container."""
-    GRANT = auto()
-    """An allocation. It is dropped if its caller leaves, and its leases remember their key."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,16 +39,15 @@ Work = Callable[[], Awaitable[Answer]]
 @dataclass(eq=False, slots=True)
 class _Call:
     digest: bytes
-    kind: Kind = Kind.EFFECT
+    kind: Repeat = Repeat.EFFECT
     answer: asyncio.Future[Answer] = field(default_factory=asyncio.Future)
     task: asyncio.Task[None] | None = None
     listeners: int = 0
 
 
 class Calls:
-    def __init__(self, store: Store, ttl: float, budget: int) -> None:
+    def __init__(self, store: Store, budget: int) -> None:
         self._store = store
-        self._ttl = ttl
         self._budget = budget
         self._background = Background()
         self._keyed: dict[bytes, _Call] = {}
@@ -63,10 +55,10 @@ class Calls:
         self._abandoned: dict[bytes, None] = {}
         self._stored_bytes: int | None = None  # The store's thread owns it.
 
-    async def run(self, kind: Kind, key: str | None, digest: bytes, work: Work) -> Answer:
+    async def run(self, kind: Repeat, key: str | None, digest: bytes, work: Work) -> Answer:
         """`digest` stands for the whole request."""
         if key is None:
-            return await (work() if kind is Kind.GRANT else self._run_keyless(digest, work))
+            return await (work() if kind is Repeat.GRANT else self._run_keyless(digest, work))
         hashed = _hashed(key)
         call = self._keyed.get(hashed)
         if call is None:
@@ -112,7 +104,7 @@ class Calls:
 
     def _drop_grant(self, key: bytes) -> None:
         call = self._keyed.get(key)
-        if call and call.kind is Kind.GRANT and call.task and not call.answer.done():
+        if call and call.kind is Repeat.GRANT and call.task and not call.answer.done():
             del self._keyed[key]
             call.task.cancel()
 
@@ -143,14 +135,14 @@ class Calls:
                 metrics.REPLAYS.inc()
                 call.answer.set_result(earlier)
                 return
-            if kind is Kind.GRANT and key in self._abandoned:
+            if kind is Repeat.GRANT and key in self._abandoned:
                 raise LeaseNotFound(
                     "the leases under this Idempotency-Key were closed: use a new one"
                 )
             try:
                 answer = await work()
             except Exception as error:
-                if kind is Kind.EFFECT and getattr(error, "retryable", False):
+                if kind is Repeat.EFFECT and getattr(error, "retryable", False):
                     await self._store.execute("DELETE FROM calls WHERE key = ?", key)
                 raise
             # The caller need not wait for the disk: until it is written, repeats find it here.
@@ -201,7 +193,7 @@ class Calls:
         """Forget one batch of the oldest keys. True if there may be more."""
         (newest,) = db.execute("SELECT max(id) FROM calls").fetchone()
         oldest = db.execute("SELECT id, at, length(body) FROM calls ORDER BY id LIMIT ?", (_BATCH,))
-        cutoff, last, count = time.time() - self._ttl, None, 0
+        cutoff, last, count = time.time() - KEY_TTL, None, 0
         for row_id, at, size in oldest.fetchall():
             if at > cutoff and row_id > newest - MAX_KEYS:
                 break
@@ -213,12 +205,12 @@ class Calls:
         return count == _BATCH
 
 
-def _look_up(db: sqlite3.Connection, kind: Kind, key: bytes, digest: bytes) -> Answer | None:
+def _look_up(db: sqlite3.Connection, kind: Repeat, key: bytes, digest: bytes) -> Answer | None:
     row = db.execute(
         "SELECT digest, status, body, packed FROM calls WHERE key = ?", (key,)
     ).fetchone()
     if row is None:
-        if kind is Kind.EFFECT:
+        if kind is Repeat.EFFECT:
             db.execute(
                 "INSERT INTO calls (key, digest, at) VALUES (?, ?, ?)", (key, digest, time.time())
             )

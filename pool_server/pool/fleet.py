@@ -10,23 +10,27 @@ import time
 from collections.abc import Callable
 
 import structlog
+import tenacity
 
 from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError
 from pool_server import metrics
 from pool_server.background import Background, outcome_of
+from pool_server.config.node import ContainerSettings
+from pool_server.config.server import CORES
 from pool_server.pool.blueprint import Blueprint, Step
 from pool_server.pool.gate import Gate, Urgency
 from pool_server.pool.image_cache import ImageCache
 from pool_server.pool.slots import Slots
-from pool_server.runtime import ContainerState, Runtime
+from pool_server.runtime import Ability, ContainerState, Runtime
 from pool_server.sandbox.commands import run_script
 from pool_server.sandbox.login import capture_login, install_login
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.programs import MAIN_PROCESS
 from pool_server.sandbox.sandbox import Sandbox
-from pool_server.settings import Settings
 
 log = structlog.get_logger()
+MAX_CREATES = min(max(4, CORES), 32)
+MAX_REMOVALS = min(max(2, CORES // 2), 16)
 _YIELD_STEPS, _YIELD_STEP = 40, 0.05
 
 
@@ -46,7 +50,7 @@ class Container:
         return task is None or (task.done() and not task.cancelled() and not task.exception())
 
     @property
-    def facts_key(self) -> str:
+    def cache_key(self) -> str:
         """What it shares its login and base with. A script's result may differ from run to run."""
         return self.name if self.blueprint and self.blueprint.steps else self.state.image_id
 
@@ -57,19 +61,17 @@ class Container:
 
 class Fleet:
     def __init__(
-        self, runtime: Runtime, slots: Slots, cache: ImageCache, settings: Settings
+        self, runtime: Runtime, slots: Slots, cache: ImageCache, settings: ContainerSettings
     ) -> None:
         self._runtime = runtime
         self._slots = slots
         self._cache = cache
         self._settings = settings
         self._background = Background()
-        # A pod's create includes its wait for a node and its pull, which must hold up no other.
-        self._creates = Gate(
-            settings.max_creates if runtime.images else settings.max_containers_per_node
-        )
-        # A pod's removal is mostly waiting, and Kubernetes paces the work itself.
-        self._removals = asyncio.Semaphore(settings.max_removals * (1 if runtime.images else 10))
+        # A runtime that paces itself mostly keeps us waiting, and one wait must hold up no other.
+        paced = Ability.PACING in runtime.abilities
+        self._creates = Gate(slots.capacity if paced else MAX_CREATES)
+        self._removals = asyncio.Semaphore(MAX_REMOVALS * (10 if paced else 1))
         self.containers: dict[str, Container] = {}
         self.addresses: dict[str, Container] = {}
         self.starting = 0
@@ -118,6 +120,11 @@ class Fleet:
         running = {name for name, state in found.items() if state.running}
         return [each for each in expected if not each.discarded and each.name not in running]
 
+    async def within_cap(self) -> None:
+        """After a crash, a slot's last container is an orphan, which must go before the next."""
+        while self._slots.free < 0 < self._slots.leaving:  # noqa: ASYNC110
+            await asyncio.sleep(_YIELD_STEP)
+
     async def run_step(self, container: Container, step: Step, cwd: str) -> None:
         sandbox, settings = container.sandbox, self._settings
         output = Capture(16 << 10)
@@ -161,7 +168,7 @@ class Fleet:
                 raise
         for step in blueprint.steps:
             await self.run_step(container, step, blueprint.cwd)
-        sandbox, key = container.sandbox, container.facts_key
+        sandbox, key = container.sandbox, container.cache_key
 
         async def log_in() -> None:
             await install_login(sandbox, await self._cache.learn_login(key, sandbox))
@@ -193,7 +200,7 @@ class Fleet:
         container.sandbox.close()  # This also cuts short its preparation.
 
     async def _remove_and_release(self, container: Container) -> None:
-        # While its slot is not missed, it lets the creates that callers are waiting for go first.
+        # Delay removal up to 2 s while slots are free, so that creates go first.
         for _ in range(_YIELD_STEPS):
             await asyncio.sleep(_YIELD_STEP if self._slots.free > 0 else 0)
             if not self.starting or self._slots.free <= 0 or self._slots.waiting:
@@ -207,19 +214,21 @@ class Fleet:
         if container.starting:
             # A removal that overtook the create would find nothing, and the container would stay.
             await asyncio.wait([container.starting])
-        pause = 0.25
-        while True:
-            try:
+
+        def note_failure(state: tenacity.RetryCallState) -> None:
+            metrics.ENGINE_ERRORS.labels("remove").inc()
+            if state.attempt_number == 1 and state.outcome:
+                error = str(state.outcome.exception())
+                log.warning("cannot remove a container yet", container=container.name, error=error)
+
+        async for attempt in tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(PoolError),
+            wait=tenacity.wait_exponential(0.5, max=4),
+            before_sleep=note_failure,
+        ):
+            with attempt:
                 async with self._removals:
                     await self._runtime.remove(container.name)
-                break
-            except PoolError as error:
-                if pause < 1:
-                    log.warning(
-                        "cannot remove a container yet", container=container.name, error=str(error)
-                    )
-                metrics.ENGINE_ERRORS.labels("remove").inc()
-                await asyncio.sleep(pause := min(pause * 2, 4))
         del self.containers[container.name]
         for address in container.state.addresses:
             if self.addresses.get(address) is container:

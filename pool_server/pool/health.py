@@ -1,7 +1,5 @@
 """Whether the engine answers, and waiting for it to."""
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -9,13 +7,11 @@ import structlog
 
 from pool_protocol.errors import EngineUnavailable, OutcomeUnknown, RegistryUnavailable
 from pool_server import metrics
-from pool_server.background import Background, Shared
+from pool_server.background import Background, Shared, wait_out
 from pool_server.runtime import Runtime
 
 T = TypeVar("T")
 log = structlog.get_logger()
-_MAX_OUTAGES = 3
-_LONG_TRY = 35
 
 
 class EngineHealth:
@@ -36,20 +32,18 @@ class EngineHealth:
 
     async def wait_out(self, work: Callable[[], Awaitable[T]]) -> T:
         """Repeat work that is safe to repeat until a short fault of ours has passed."""
-        give_up, pause, outages = 0.0, 0.05, 0
-        while True:
-            began = time.monotonic()
-            try:
-                self.require()
-                return await work()
-            except (EngineUnavailable, RegistryUnavailable, OutcomeUnknown) as error:
-                now = time.monotonic()
-                # A try that ran for long has met a new outage, not the same one again.
-                if outages < _MAX_OUTAGES and (not outages or now - began > _LONG_TRY):
-                    give_up, outages = now + self.patience, outages + 1
-                if now >= give_up:
-                    raise as_retryable(error) from None
-            await asyncio.sleep(pause := min(pause * 2, 2))
+        faults = (EngineUnavailable, RegistryUnavailable, OutcomeUnknown)
+
+        async def if_healthy() -> T:
+            self.require()
+            return await work()
+
+        try:
+            return await wait_out(
+                if_healthy, self.patience, lambda error: isinstance(error, faults)
+            )
+        except OutcomeUnknown as error:
+            raise as_retryable(error) from None
 
     async def _ping(self) -> None:
         try:

@@ -3,23 +3,23 @@
 import asyncio
 import contextlib
 import hashlib
-import random
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
 import structlog
+import tenacity
 
 from pool_protocol.errors import ImageNotFound, PoolFull, RegistryUnavailable
 from pool_server import metrics
 from pool_server.background import Background, Shared
+from pool_server.config.node import ImageSettings
 from pool_server.pool.store import StateUnavailable, Store
 from pool_server.runtime import ImageInfo, ImageStore
-from pool_server.settings import Settings
 
 log = structlog.get_logger()
-_THROTTLE_PAUSES = (1, 2, 4, 8)
+MAX_PULLS = 3
 
 
 @dataclass(slots=True)
@@ -35,7 +35,7 @@ class Images:
     """Only images that this pool pulled or made are ever removed, and never one in use."""
 
     def __init__(
-        self, engine: ImageStore, store: Store, settings: Settings, background: Background
+        self, engine: ImageStore, store: Store, settings: ImageSettings, background: Background
     ) -> None:
         self._engine = engine
         self._store = store
@@ -47,7 +47,7 @@ class Images:
         self._touched: set[str] = set()
         self._pins: Counter[str] = Counter()
         self._fetches = Shared[ImageInfo](background)
-        self._pulls = asyncio.Semaphore(settings.max_pulls)
+        self._pulls = asyncio.Semaphore(MAX_PULLS)
         self._tidying = asyncio.Lock()
         self._short = False
         self.in_use: Callable[[], set[str]] = set
@@ -118,7 +118,7 @@ class Images:
 
     async def find_strays(self) -> None:
         """Own what we made and have no row for, after a crash or the loss of the state folder."""
-        for name in await self._engine.names():
+        for name in await self._engine.ids():
             ours = name.removeprefix("localhost/")  # Podman adds it.
             stray = self._is_made(ours) and ours not in self._owned and ours not in self._pins
             if stray and (image := await self._engine.inspect(name)):
@@ -164,16 +164,13 @@ class Images:
         async with self._pulls:  # Held through the pauses, so that throttling slows every pull.
             log.info("pulling", image=name)
             with metrics.PULL_SECONDS.time():
-                for pause in (*_THROTTLE_PAUSES, None):
-                    try:
-                        await self._engine.pull(name)
-                        break
-                    except RegistryUnavailable as error:
-                        metrics.ENGINE_ERRORS.labels("images").inc()
-                        if not error.retry_after or pause is None:
-                            raise
-                        log.warning("the registry is throttling", image=name)
-                        await asyncio.sleep(pause * random.uniform(0.75, 1.25))
+                await tenacity.AsyncRetrying(
+                    retry=tenacity.retry_if_exception(_is_throttling),
+                    stop=tenacity.stop_after_attempt(5),
+                    wait=tenacity.wait_exponential_jitter(jitter=0.5),
+                    before_sleep=lambda _: log.warning("the registry is throttling", image=name),
+                    reraise=True,
+                )(self._engine.pull, name)
         if (image := await self._engine.inspect(name)) is None:
             raise ImageNotFound(f"the image {name} was pulled, but the engine does not have it")
         await self._own(name, image.id, image.size)
@@ -224,10 +221,8 @@ class Images:
         return [name for name, image in made.items() if image.parent == parent.id]
 
 
-def canonical(name: str) -> str:
-    """One spelling for each image: `docker.io/library/x` is `x:latest`."""
-    for registry in ("docker.io/", "index.docker.io/"):
-        name = name.removeprefix(registry)
-    if name.count("/") == 1:
-        name = name.removeprefix("library/")
-    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
+def _is_throttling(error: BaseException) -> bool:
+    if not isinstance(error, RegistryUnavailable):
+        return False
+    metrics.ENGINE_ERRORS.labels("images").inc()
+    return bool(error.retry_after)

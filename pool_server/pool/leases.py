@@ -1,60 +1,27 @@
 """Leases: who holds which container, and until when. An ended lease never revives."""
 
+import asyncio
 import contextlib
-import secrets
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 import structlog
 from pydantic import TypeAdapter
 
-from pool_protocol.errors import ContainerLost, LeaseExpired, LeaseNotFound, PoolError
+from pool_protocol.errors import BadRequest, ContainerLost, LeaseExpired, LeaseNotFound, PoolError
 from pool_server import metrics
 from pool_server.background import Background
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.fleet import Container, Fleet
+from pool_server.pool.slot import Slot
 from pool_server.pool.store import StateUnavailable, Store
+from pool_server.pool.terms import Phase, Terms
 from pool_server.runtime import ContainerState
 
 log = structlog.get_logger()
-EndReason = Literal["closed", "expired", "lost"]
 REMEMBERED_ENDINGS = 10_000
-
-
-@dataclass(kw_only=True, slots=True)
-class Terms:
-    """All of a lease that outlives the server. Its JSON is a stored format: only add to it."""
-
-    id: str = field(default_factory=lambda: secrets.token_hex(12))
-    image: str
-    """As the caller named it."""
-    blueprint: Blueprint
-    """What a new container for this lease is made from. For a fork, its ancestor's."""
-    evaluation_blueprint: Blueprint
-    facts_key: str = ""
-    ttl: float
-    instance_id: str = ""
-    run: str = ""
-    env: dict[str, str] = field(default_factory=dict)
-    for_evaluation: bool = False
-    origin: str = ""
-    """The Idempotency-Key that it was granted under."""
-    granted_at: float = field(default_factory=time.time)
-    port: int | None = None
-    secret: str = ""
-    """What a URL of this lease alone carries in place of the pool's token."""
-    evaluating: bool = False
-    """Still set after a crash, it says that a half-run script has spoiled the container."""
-    ended: EndReason | None = None
-    cause: str = ""
-
-    def for_fork(self, origin: str) -> "Terms":
-        kept = ("image", "blueprint", "evaluation_blueprint", "facts_key", "ttl", "env", "run")
-        inherited = {name: getattr(self, name) for name in (*kept, "instance_id")}
-        return Terms(**inherited, origin=origin)
 
 
 @dataclass(slots=True)
@@ -71,15 +38,20 @@ _ROW = TypeAdapter(_Row)
 class Lease:
     terms: Terms
     container: Container
+    """Work in it only through `Pool.use`: in some phases it is gone, or holds hidden tests."""
     deadline: float = 0
     calls: int = 0
     """Calls in flight. Any one of them holds off expiry."""
-    used: bool = False
-    """Whether the container may differ from a new one."""
-    in_evaluation: bool = False
-    """While set, the evaluation deals with the container's death, and the lease goes on."""
+    slot: Slot | None = None
+    """The slot that works for it now: its own, handed over, or a second one."""
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held for as long as `slot` is set."""
     stored: bool = True
     """False for one that lasts only as long as a call."""
+
+    @property
+    def has_container(self) -> bool:
+        return self.terms.phase in (Phase.FRESH, Phase.USED)
 
     @property
     def id(self) -> str:
@@ -106,10 +78,14 @@ class Leases:
             row = _ROW.validate_json(record)
             if row.terms.ended:
                 self._ended[row.terms.id] = row.terms
-            else:
-                lease = Lease(row.terms, self._fleet.adopt(row.state, row.blueprint), used=True)
-                self.renew(lease)
-                self.open[lease.id] = lease
+                continue
+            lease = Lease(row.terms, self._fleet.adopt(row.state, row.blueprint))
+            self.renew(lease)
+            self.open[lease.id] = lease
+            if lease.terms.phase is Phase.SUBMITTED:
+                self.enter(lease, Phase.LOST, "the server stopped while its patch was being graded")
+            else:  # A first use is not written down, so every container counts as used.
+                self.enter(lease, Phase.USED if lease.has_container else Phase.VACANT)
 
     async def grant(self, leases: list[Lease]) -> None:
         """All or none. After a failure the caller still owns the containers."""
@@ -153,13 +129,17 @@ class Leases:
     def get(self, lease_id: str) -> Lease:
         lease = self.open.get(lease_id)
         if lease and self._is_due(lease):
-            self.end(lease, "expired")
+            self.enter(lease, Phase.EXPIRED)
         elif lease:
             return lease
         raise self.why_gone(lease_id)
 
     def granted_under(self, key: str) -> list[Lease]:
-        return [lease for lease in self.open.values() if lease.terms.origin == key] if key else []
+        return (
+            [lease for lease in self.open.values() if lease.terms.idempotency_key == key]
+            if key
+            else []
+        )
 
     def ended(self, lease_id: str) -> Terms | None:
         return self._ended.get(lease_id)
@@ -173,12 +153,12 @@ class Leases:
         terms = self._ended.get(lease_id)
         if terms is None:
             return LeaseNotFound(f"this pool has no lease {lease_id}: allocate a new one")
-        if terms.ended == "expired":
+        if terms.phase is Phase.EXPIRED:
             return LeaseExpired(
                 f"the lease expired after {terms.ttl:g} s without a call: send heartbeats, or ask "
                 "for a longer ttl"
             )
-        if terms.ended == "lost":
+        if terms.phase is Phase.LOST:
             return ContainerLost(f"{terms.cause}: allocate a new lease")
         return LeaseNotFound(f"the lease {lease_id} was closed: allocate a new one")
 
@@ -202,41 +182,53 @@ class Leases:
     def renew(self, lease: Lease) -> None:
         lease.deadline = self._clock() + lease.terms.ttl
 
-    def lose(self, lease: Lease, cause: str) -> None:
-        if not lease.in_evaluation:
-            self.end(lease, "lost", cause)
+    def require_container(self, lease: Lease) -> None:
+        if lease.terms.ended:
+            raise self.why_gone(lease.id)
+        if not lease.has_container:
+            raise BadRequest("lease_id: the lease has given up its container to an evaluation")
 
-    def end(self, lease: Lease, reason: EndReason, cause: str = "") -> None:
-        """Returns at once. The container's removal follows."""
-        if self.open.pop(lease.id, None) is None:
-            return
+    def lose(self, lease: Lease, cause: str) -> None:
+        """Its container has died, which matters only in a phase that has one."""
+        if lease.has_container:
+            self.enter(lease, Phase.LOST, cause)
+
+    def enter(self, lease: Lease, phase: Phase, cause: str = "") -> None:
+        """The one place where a phase changes. It never waits, and an ended lease stays so."""
         terms = lease.terms
-        terms.ended, terms.cause = reason, cause
-        if reason == "lost":  # Its patch can still be graded, with its image and variables.
-            self._lost_until[lease.id] = self._clock() + terms.ttl
-        else:
-            terms.env = {}
+        if terms.ended:
+            return
+        terms.phase, terms.cause = phase, cause
+        if not terms.ended:
+            return
+        del self.open[lease.id]
         self._ended[lease.id] = terms
         if len(self._ended) > REMEMBERED_ENDINGS:
             del self._ended[next(iter(self._ended))]
         self._fleet.discard(lease.container)
+        if phase is Phase.LOST:  # Its patch can still be graded, with its image and variables.
+            self._lost_until[lease.id] = self._clock() + terms.ttl
+        else:
+            terms.env = {}
+            if lease.slot:
+                lease.slot.close()
         # Unsaved, the lease is found to have no container after a restart, and ends then.
         self._writes.spawn(self.save_if_possible(lease))
-        metrics.LEASES_ENDED.labels(reason).inc()
-        say = log.info if reason == "closed" else log.warning
-        say(f"lease {reason}", **describe(terms), **({"cause": cause} if cause else {}))
+        metrics.LEASES_ENDED.labels(phase).inc()
+        say = log.info if phase is Phase.CLOSED else log.warning
+        say(f"lease {phase}", **describe(terms), **({"cause": cause} if cause else {}))
         for notify in self.on_end:
             notify(lease)
 
     async def close(self, leases: list[Lease]) -> None:
         """End leases for good: once this returns, not even a crash brings them back."""
         for lease in leases:
-            self.end(lease, "closed")
+            self.enter(lease, Phase.CLOSED)
         await self._writes.finish()
 
     def expire(self) -> None:
         for lease in [lease for lease in self.open.values() if self._is_due(lease)]:
-            self.end(lease, "expired")
+            self.enter(lease, Phase.EXPIRED)
         now = self._clock()
         self._lost_until = {each: until for each, until in self._lost_until.items() if until > now}
 

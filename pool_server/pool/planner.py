@@ -8,12 +8,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from pool_protocol.errors import BadRequest
-from pool_protocol.wire import DEFAULT_CWD, ContainerRequest
+from pool_protocol.fields import DEFAULT_CWD, canonical
+from pool_protocol.task import Environment
+from pool_server.config.node import MIN_MEMORY, ContainerSettings
 from pool_server.pool.blueprint import Blueprint, Step
-from pool_server.pool.images import Images, canonical
-from pool_server.runtime import ContainerSpec, ImageInfo
+from pool_server.pool.images import Images
+from pool_server.runtime import Ability, ContainerSpec, ImageInfo, Runtime
 from pool_server.sandbox.programs import program
-from pool_server.settings import MIN_MEMORY, Settings
 
 Build = Callable[[Blueprint, Step, str, float], Awaitable[ImageInfo]]
 """Runs a step in a container of a blueprint, and keeps the result under a name."""
@@ -22,33 +23,37 @@ Build = Callable[[Blueprint, Step, str, float], Awaitable[ImageInfo]]
 @dataclass(frozen=True, slots=True)
 class Plan:
     blueprint: Blueprint
-    evaluation: Blueprint
-    """What a patch from such a container is graded in."""
+    graded_in: Environment
+    """Where a patch from such a container is graded."""
+    evaluation_blueprint: Blueprint
     image: ImageInfo | None
     """The image that the request named, where the runtime can show it."""
+    guards: tuple[str, ...]
 
 
 class Planner:
-    def __init__(self, settings: Settings, images: Images | None, build: Build) -> None:
+    def __init__(
+        self, settings: ContainerSettings, runtime: Runtime, images: Images, build: Build
+    ) -> None:
         self._settings = settings
+        self._abilities = runtime.abilities
         self._images = images
         self._build = build
 
     @contextlib.asynccontextmanager
     async def plan(
-        self, image: str, request: ContainerRequest, *, evaluation: bool, wait: float
+        self, wanted: Environment, *, evaluation: bool, wait: float
     ) -> AsyncIterator[Plan]:
-        """The plan's images stay for as long as the block lasts."""
+        """Obeys or refuses each field of `wanted`. The plan's images stay while the block lasts."""
         settings = self._settings
-        spec = self._spec(image, request, evaluation)
-        cwd = posixpath.normpath(posixpath.join("/", request.cwd or DEFAULT_CWD))
-        blueprint, info = Blueprint(spec, cwd), None
+        cwd = posixpath.normpath(posixpath.join("/", wanted.cwd or DEFAULT_CWD))
+        blueprint, info = Blueprint(self._spec(wanted, evaluation), cwd), None
         # Scripts are the worker's, not the agent's, and may need the network that it is denied.
-        script_network = request.network or settings.eval_network
+        script_network = wanted.network or settings.eval_network
         with contextlib.ExitStack() as pins:
 
             async def after(blueprint: Blueprint, step: Step) -> Blueprint:
-                if self._images is None or info is None:
+                if Ability.SNAPSHOTS not in self._abilities:
                     return replace(blueprint, steps=(*blueprint.steps, step))
                 require_no_volume(info, cwd, step.name)
                 recipe = json.dumps([blueprint.spec.image, step.script, cwd, settings.env])
@@ -62,21 +67,32 @@ class Planner:
                 )
                 return blueprint.on_image(made)
 
-            if self._images:
-                name = image if image.startswith("sha256:") else canonical(image)
+            if Ability.IMAGES in self._abilities:
+                name = (
+                    wanted.image if wanted.image.startswith("sha256:") else canonical(wanted.image)
+                )
                 pins.enter_context(self._images.pinned(name))
                 info = await self._images.pulled(name)
                 blueprint = blueprint.on_image(info)
-            if request.setup and request.setup.strip():
-                blueprint = await after(blueprint, Step("setup", request.setup))
+            # By id, so that a tag that moves changes nothing for a lease that has begun.
+            same = {"image": blueprint.spec.image, "cwd": cwd, "env": None}
+            if wanted.setup and wanted.setup.strip():
+                blueprint = await after(blueprint, Step("setup", wanted.setup))
             # Evaluations keep their history unless told: a script may take its tests from there.
-            graded_in = blueprint if evaluation else blueprint.on_network(settings.eval_network)
+            to_warm = blueprint.on_network(settings.eval_network)
             by_default = settings.hide_future and not evaluation
-            if by_default if request.hide_future is None else request.hide_future:
+            if hidden := by_default if wanted.hide_future is None else wanted.hide_future:
                 blueprint = await after(blueprint, Step("hide_future", program("hide_future")))
-            yield Plan(blueprint, blueprint if evaluation else graded_in, info)
+            agents_own = {} if evaluation else {"network": None, "hide_future": None}
+            yield Plan(
+                blueprint,
+                wanted.model_copy(update=same | agents_own),
+                blueprint if evaluation else to_warm,
+                info,
+                ("hide_future",) if hidden else (),
+            )
 
-    def _spec(self, image: str, request: ContainerRequest, evaluation: bool) -> ContainerSpec:
+    def _spec(self, request: Environment, evaluation: bool) -> ContainerSpec:
         settings = self._settings
         usual = settings.eval_network if evaluation else settings.network
         network = request.network or usual
@@ -97,11 +113,13 @@ class Planner:
         most_cpus = settings.max_cpus or settings.cpus
         if request.cpus and request.cpus > most_cpus:
             raise BadRequest(f"cpus: must be at most {most_cpus:g} (--max-cpus)")
-        return ContainerSpec(image, network, memory, request.cpus or min(settings.cpus, most_cpus))
+        return ContainerSpec(
+            request.image, network, memory, request.cpus or min(settings.cpus, most_cpus)
+        )
 
 
-def require_no_volume(image: ImageInfo, cwd: str, action: str) -> None:
-    for volume in image.volumes:
+def require_no_volume(image: ImageInfo | None, cwd: str, action: str) -> None:
+    for volume in image.volumes if image else ():
         inner, outer = sorted((f"{cwd}/", f"{volume.rstrip('/')}/"), key=len, reverse=True)
         if inner.startswith(outer):
             raise BadRequest(f"{action}: a snapshot would leave out the image's volume at {volume}")

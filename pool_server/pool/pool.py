@@ -4,25 +4,34 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
 
-from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError, PoolFull
+from pool_protocol.errors import (
+    ContainerLost,
+    EngineUnavailable,
+    OutcomeUnknown,
+    PoolError,
+    PoolFull,
+)
+from pool_protocol.wire import NodeStatus
 from pool_server import metrics
 from pool_server.background import Background, outcome_of
+from pool_server.config.node import PoolSettings
 from pool_server.pool.blueprint import Blueprint, Step
 from pool_server.pool.fleet import Container, Fleet
 from pool_server.pool.gate import Urgency
 from pool_server.pool.health import EngineHealth, as_retryable
 from pool_server.pool.image_cache import ImageCache
 from pool_server.pool.images import Images
-from pool_server.pool.leases import Lease, Leases, Terms
+from pool_server.pool.leases import Lease, Leases
 from pool_server.pool.planner import Planner, require_no_volume
+from pool_server.pool.slot import Slot
 from pool_server.pool.slots import Slots
 from pool_server.pool.spares import Spares
 from pool_server.pool.store import Store
-from pool_server.runtime import ImageInfo, Runtime
-from pool_server.settings import Settings
+from pool_server.pool.terms import Phase, Terms
+from pool_server.runtime import Ability, ImageInfo, Runtime, require
 
 _REMOVAL_GRACE = 120
 
@@ -30,7 +39,7 @@ _REMOVAL_GRACE = 120
 class Pool:
     def __init__(
         self,
-        settings: Settings,
+        settings: PoolSettings,
         runtime: Runtime,
         store: Store,
         clock: Callable[[], float] = time.monotonic,
@@ -45,26 +54,23 @@ class Pool:
         self.fleet = Fleet(runtime, self.slots, self.cache, settings)
         self.spares = Spares(self.fleet, self.slots, settings, clock)
         self.leases = Leases(store, self.fleet, self._writes, clock)
-        self.images = (
-            Images(runtime.images, store, settings, self._upkeep) if runtime.images else None
-        )
-        self.planner = Planner(settings, self.images, self._build)
+        self.images = Images(runtime.images, store, settings, self._upkeep)
+        self.planner = Planner(settings, runtime, self.images, self._build)
+        self._settings = settings
         self.draining = False
         self._stopping = False
         self._reconciled_at_ping: int | None = None
         self.spares.paused = True  # Until an earlier server's leftovers are counted.
         self.slots.on_shortage = self.spares.give_way
         self.fleet.on_change = self.spares.refill
-        if self.images:
-            self.images.in_use = self._images_in_use
-            self.images.drop_spares = self.spares.clear
-            self.spares.disk_is_full = self.images.was_short_of_room
+        self.images.in_use = self._images_in_use
+        self.images.drop_spares = self.spares.clear
+        self.spares.disk_is_full = self.images.was_short_of_room
 
     async def start(self) -> None:
         """Works with the engine down too: leases are kept, and the rest follows when it is back."""
         await self.leases.load()
-        if self.images:
-            await self.images.load()
+        await self.images.load()
         with contextlib.suppress(PoolError):
             await self._watch_engine()
         for lease in self.leases.open.values():
@@ -75,9 +81,8 @@ class Pool:
         self._upkeep.every(5, self.reconcile)
         self._upkeep.every(30, self.leases.prune)
         self._upkeep.every(30, self.cache.prune)
-        if self.images:
-            self._upkeep.every(2, self.images.tidy)
-            self._upkeep.every(120, self.images.find_strays)
+        self._upkeep.every(2, self.images.tidy)
+        self._upkeep.every(120, self.images.find_strays)
 
     def drain(self, draining: bool) -> None:
         self.draining = self.spares.paused = draining
@@ -94,9 +99,9 @@ class Pool:
         await self._upkeep.stop()
         for lease in list(self.leases.open.values()):
             if remove_leases or not lease.stored:
-                self.leases.end(lease, "closed")
+                self.leases.enter(lease, Phase.CLOSED)
         await self.fleet.stop(1 if self.health.fault else _REMOVAL_GRACE)
-        if self.images and not self.health.fault:
+        if not self.health.fault:
             with contextlib.suppress(PoolError):
                 await self.images.tidy(all_made=remove_leases)
         await self._writes.stop(5)
@@ -116,52 +121,86 @@ class Pool:
         return await self._lease_out(terms, containers, stored=stored, forked=bool(made_from))
 
     async def prewarm(self, blueprint: Blueprint, count: int) -> int:
-        await self._count_leftovers()
-        if self.images:
-            await self.images.require_room()
+        await self.count_leftovers()
+        await self.images.require_room()
         return await self.spares.prewarm(blueprint, count)
 
-    async def fork(self, parent: Lease, count: int, wait: float, origin: str) -> list[Lease]:
-        images, engine = self.images, self.runtime.images
-        if not images or not engine:
-            raise BadRequest("fork needs snapshots, which the kubernetes runtime does not have")
-        source, blueprint = parent.container, parent.container.blueprint
-        assert blueprint
-        if image := await engine.inspect(blueprint.spec.image):
-            require_no_volume(image, blueprint.cwd, "fork")
+    async def fork(self, parent: Lease, count: int, wait: float, key: str) -> list[Lease]:
         self.require_open()
+        container = await self.use(parent)
+        # Before any wait in the queue, so that the files are those of the moment of the call.
+        async with self.snapshot(container, "fork") as copy:
+            terms = [
+                parent.terms.for_another(
+                    idempotency_key=key, for_evaluation=False, phase=Phase.USED
+                )
+                for _ in range(count)
+            ]
+            return await self.grant(terms, wait, made_from=copy)
+
+    async def use(self, lease: Lease) -> Container:
+        """The holder's own container. No other way leads there, so none leads to hidden tests."""
+        if lease.terms.phase is Phase.VACANT:
+            await self._refill(lease)
+        self.leases.require_container(lease)
+        self.leases.enter(lease, Phase.USED)
+        return lease.container
+
+    @contextlib.contextmanager
+    def slot_of(self, lease: Lease, *, fresh: bool = False) -> Iterator[Slot]:
+        """Lend out the slot of a lease that has no container. Hold the lease's `turn`."""
+        slot = lease.slot = Slot(self.fleet, self.spares, lease.container, fresh=fresh)
+        slot.closed = lease.terms.ended
+        try:
+            yield slot
+        finally:
+            lease.slot, lease.container = None, slot.container
+
+    async def second_slot(self, blueprint: Blueprint, wait: float) -> Slot:
+        """It goes ahead of rollouts. The caller must close it."""
+        (container,) = await self._obtain(blueprint, 1, wait, evaluation=True, errand=True)
+        return Slot(self.fleet, self.spares, container, fresh=True)
+
+    @contextlib.asynccontextmanager
+    async def snapshot(self, container: Container, asked_by: str) -> AsyncIterator[Blueprint]:
+        """For containers with this one's files. It stays for the block, and while it is in use."""
+        require(self.runtime, Ability.SNAPSHOTS, asked_by)
+        images, blueprint = self.images, container.blueprint
+        assert blueprint
+        image = await self.runtime.images.inspect(blueprint.spec.image)
+        require_no_volume(image, blueprint.cwd, asked_by)
         await images.require_room()
         name = images.made_name("fork", secrets.token_hex(8))
 
-        async def take_snapshot() -> ImageInfo:
+        async def take() -> ImageInfo:
             with images.pinned(name):
-                await source.sandbox.check_alive()  # The engine would gladly copy a dead one.
-                return await images.snapshot(source.name, name, blueprint.spec.image)
+                await container.sandbox.check_alive()  # The engine would gladly copy a dead one.
+                return await images.snapshot(container.name, name, blueprint.spec.image)
 
         with images.pinned(name):
-            # Before any wait in the queue, so that the files are those of the moment of the call.
-            snapshot = await outcome_of(self._upkeep.spawn(take_snapshot()))
-            terms = [parent.terms.for_fork(origin) for _ in range(count)]
-            made_from = replace(blueprint.on_image(snapshot), needs_base=False)
-            return await self.grant(terms, wait, made_from=made_from)
+            taken = await outcome_of(self._upkeep.spawn(take()))
+            yield replace(blueprint.on_image(taken), needs_base=False)
 
-    async def renew_container(self, lease: Lease, blueprint: Blueprint) -> None:
-        """Give a lease a new container in the slot that it holds, so that it never queues."""
-        old = lease.container
-        if lease.terms.ended:
-            raise self.leases.why_gone(lease.id)
-        if self.spares.available(blueprint):
-            (lease.container,) = self.spares.take(blueprint, 1, Urgency.EVALUATION)
-            self.fleet.discard(old)
-        else:
-            lease.container = self.fleet.launch(blueprint, Urgency.EVALUATION, replacing=old)
-        try:
-            async with asyncio.timeout(self.health.patience + 300):
-                await lease.container.ready()
-        except TimeoutError:
-            raise EngineUnavailable("the engine does not replace the container") from None
-        lease.terms.blueprint, lease.terms.facts_key = blueprint, lease.container.facts_key
-        lease.used = False
+    def variables(self, *more: dict[str, str] | None) -> dict[str, str]:
+        """For a command or a script: the operator's, and then each of `more` over them."""
+        return {k: v for each in (self._settings.env, *more) for k, v in (each or {}).items()}
+
+    def status(self, url: str) -> NodeStatus:
+        return NodeStatus(
+            url=url,
+            active_containers=self.slots.used,
+            max_containers=self.slots.capacity,
+            healthy=not self.health.fault,
+            error=self.health.fault,
+            draining=self.draining,
+            leases=len(self.leases.open),
+            waiting=self.slots.waiting,
+            warm=self.spares.ready,
+        )
+
+    def wait(self, asked: float | None) -> float:
+        """How long a request may queue."""
+        return self._settings.queue_wait if asked is None else asked
 
     @contextlib.asynccontextmanager
     async def borrow(self, blueprint: Blueprint, wait: float) -> AsyncIterator[Container]:
@@ -193,7 +232,25 @@ class Pool:
                 if lease.container is container:
                     self.leases.lose(lease, str(error))
 
-    async def _count_leftovers(self) -> None:
+    async def _refill(self, lease: Lease) -> None:
+        """Give a vacant lease a container with the files that it had."""
+        terms = lease.terms
+        async with lease.turn:
+            if terms.phase is not Phase.VACANT:
+                return
+            await self.count_leftovers()
+            with self.slot_of(lease) as slot:
+                try:
+                    container = await slot.fresh_container(terms.parked or terms.blueprint)
+                except (ContainerLost, OutcomeUnknown) as error:
+                    raise EngineUnavailable(f"the lease's new container died: {error}") from None
+            if not terms.parked:
+                terms.cache_key = container.cache_key
+            terms.parked = None
+            self.leases.enter(lease, Phase.USED)
+            await self.leases.save_if_possible(lease)
+
+    async def count_leftovers(self) -> None:
         if self._reconciled_at_ping is None:
             await self.reconcile()
 
@@ -201,7 +258,7 @@ class Pool:
         self, blueprint: Blueprint, count: int, wait: float, evaluation: bool, errand: bool = False
     ) -> list[Container]:
         """Ready containers, which the caller then owns."""
-        await self._count_leftovers()
+        await self.count_leftovers()
         containers = await self._admit(blueprint, count, wait, evaluation)
         if not errand:
             for container in containers:
@@ -228,7 +285,7 @@ class Pool:
     async def _admit(
         self, blueprint: Blueprint, count: int, wait: float, evaluation: bool
     ) -> list[Container]:
-        if self.images and self.spares.available(blueprint) < count:
+        if self.spares.available(blueprint) < count:
             await self.images.require_room()
         # Spares are taken only if the rest is there too: a request that held some containers
         # while it waited for others could deadlock with another.
@@ -246,8 +303,8 @@ class Pool:
         leases = []
         for each, container in zip(terms, containers, strict=True):
             if not forked:
-                each.facts_key = container.facts_key
-            leases.append(Lease(each, container, used=forked, stored=stored))
+                each.cache_key = container.cache_key
+            leases.append(Lease(each, container, stored=stored))
         try:
             await self.leases.grant(leases)
         except BaseException:
@@ -264,7 +321,6 @@ class Pool:
         return leases
 
     async def _build(self, blueprint: Blueprint, step: Step, name: str, wait: float) -> ImageInfo:
-        assert self.images
         async with self.borrow(blueprint, wait) as container:
             try:
                 await self.fleet.run_step(container, step, blueprint.cwd)
@@ -280,14 +336,15 @@ class Pool:
         await self.health.check()
         if not self.health.fault and self._reconciled_at_ping != self.health.failed_pings:
             await self.reconcile()
-            if self.images:
-                await self.images.find_strays()
+            await self.images.find_strays()
 
     def _images_in_use(self) -> set[str]:
         spares = set(self.spares.containers)
         containers = (each for each in self.fleet.containers.values() if each not in spares)
         blueprints = [each.blueprint for each in containers]
-        blueprints += (terms.blueprint for terms in self.leases.gradable())
+        blueprints += (
+            b for terms in self.leases.gradable() for b in (terms.blueprint, terms.parked)
+        )
         return {image for blueprint in blueprints if blueprint for image in blueprint.lineage}
 
     def _closed_to_requests(self) -> PoolError:

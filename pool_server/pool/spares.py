@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pool_protocol.errors import ContainerLost
+from pool_server.config.node import WarmSettings
 from pool_server.pool.blueprint import Blueprint
-from pool_server.pool.fleet import Container, Fleet
+from pool_server.pool.fleet import MAX_CREATES, Container, Fleet
 from pool_server.pool.gate import Urgency
 from pool_server.pool.slots import REMOVAL_WAIT, Slots
-from pool_server.settings import Settings
 
 _MAX_BLUEPRINTS = 4096
 _USUAL_GROUP = 8.0
@@ -31,7 +31,7 @@ class Spares:
     """A first rollout predicts the rest of its group, and each rollout predicts an evaluation."""
 
     def __init__(
-        self, fleet: Fleet, slots: Slots, settings: Settings, clock: Callable[[], float]
+        self, fleet: Fleet, slots: Slots, settings: WarmSettings, clock: Callable[[], float]
     ) -> None:
         self._fleet = fleet
         self._slots = slots
@@ -106,7 +106,7 @@ class Spares:
             hint.set()
         if self._hints or self.paused or self.disk_is_full() or not self._settings.warm_per_image:
             return
-        at_once = max(1, self._settings.max_creates // 4)
+        at_once = max(1, MAX_CREATES // 4)
         for blueprint, demand in reversed(self._demand.items()):
             if self._fleet.starting >= at_once or self._slots.free <= 0:
                 return

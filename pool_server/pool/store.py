@@ -14,11 +14,12 @@ from typing import Any, TypeVar
 import structlog
 
 from pool_protocol.errors import PoolError, PoolFull
+from pool_server.pool import migrations
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -124,8 +125,14 @@ class Store:
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
         self._db.execute(f"PRAGMA journal_size_limit = {16 << 20}")
-        if self._db.execute("PRAGMA user_version").fetchone() == (0,):
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version == 0:
             self._db.executescript(_SCHEMA)
+        elif version == 1:
+            with self._db:  # One transaction, so that a crash leaves the old format whole.
+                self._db.execute("BEGIN")
+                migrations.to_format_2(self._db)
+                self._db.execute("PRAGMA user_version = 2")
 
     def _settle_name(self, wanted: str | None) -> str:
         row = self._db.execute("SELECT value FROM meta WHERE name = 'pool_name'").fetchone()

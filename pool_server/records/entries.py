@@ -8,8 +8,8 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from pool_protocol.records import EvaluationSummary
-from pool_protocol.wire import EVALUATION_SUFFIX, Verdict
-from pool_server.pool.leases import Terms
+from pool_protocol.wire import Verdict, task_id
+from pool_server.pool.terms import Terms
 from pool_server.records.excerpts import Redactor
 
 PATCH_HEADER = "diff --git "
@@ -42,7 +42,7 @@ class Graded(NamedTuple):
 def patch_id(instance_id: str, patch: str) -> str:
     """The same after a worker has trimmed the patch, or dropped the lines before it."""
     body = patch[max(patch.find(PATCH_HEADER), 0) :].strip()
-    named = f"{instance_id.removesuffix(EVALUATION_SUFFIX)}\0{body}"
+    named = f"{task_id(instance_id)}\0{body}"
     return hashlib.sha256(named.encode(errors="replace")).hexdigest()[:16]
 
 
@@ -72,7 +72,7 @@ def settle(
         opened(db, *held[lease_id])
     for lease_id in listed & endings.keys():
         if terms := endings[lease_id]:
-            ended(db, lease_id, terms.ended or "closed", terms.cause, time.time())
+            ended(db, lease_id, terms.phase, terms.cause, time.time())
         else:
             ended(db, lease_id, "lost", "the server stopped while the lease was open", time.time())
 
@@ -111,7 +111,7 @@ def evaluated(db: Connection, graded: Graded, verdict: Verdict, redactor: Redact
     summary = EvaluationSummary(
         evaluation_id=verdict.evaluation_id,
         lease_id=graded.lease_id,
-        instance_id=graded.instance_id.removesuffix(EVALUATION_SUFFIX),
+        instance_id=graded.instance_id,
         run=graded.run,
         image_id=graded.image_id,
         patch_id=patch_id(graded.instance_id, graded.patch),

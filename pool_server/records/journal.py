@@ -1,16 +1,19 @@
 """Takes note of what happens in leases. Taking a note never waits and never raises."""
 
+import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from sqlite3 import Connection
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from pool_protocol import records
 from pool_protocol.errors import PoolError
-from pool_protocol.wire import DiffResult, EvaluateRequest, ExecRequest, ExecResult, Verdict
+from pool_protocol.task import Task
+from pool_protocol.wire import EvaluateRequest, ExecRequest, ExecResult, Verdict
 from pool_server import metrics
 from pool_server.background import Background
+from pool_server.config.node import RecordSettings
 from pool_server.pool.leases import Lease
 from pool_server.pool.pool import Pool
 from pool_server.records import activity, entries, queries
@@ -18,7 +21,6 @@ from pool_server.records.archive import Archive
 from pool_server.records.entries import Graded, Happening
 from pool_server.records.excerpts import Redactor
 from pool_server.records.writer import Writer
-from pool_server.settings import Settings
 
 T = TypeVar("T")
 _COMMAND_ENDS = (3072, 1024)
@@ -29,7 +31,7 @@ _PATCH_PREAMBLE = 256
 
 
 class Journal:
-    def __init__(self, pool: Pool, settings: Settings) -> None:
+    def __init__(self, pool: Pool, settings: RecordSettings, tokens: dict[str, str]) -> None:
         self._pool = pool
         self._ttl = settings.record_ttl
         self._writer = Writer(Archive(pool.store.folder, self._ttl, settings.record_budget))
@@ -38,11 +40,7 @@ class Journal:
         self._settled = False
         # A lease forgets its variables as it ends, which can be before its last call does.
         self._variables: WeakKeyDictionary[Lease, Mapping[str, str]] = WeakKeyDictionary()
-        self._secrets = settings.env | {
-            f"SWE_POOL_{name.upper()}": token.get_secret_value().strip()
-            for name in ("token", "read_token", "node_token")
-            if (token := getattr(settings, name))
-        }
+        self._secrets = pool.variables(tokens)
 
     async def start(self) -> None:
         await self._writer.open()
@@ -79,21 +77,21 @@ class Journal:
             patch = output[start:]
             self._writer.add(len(patch), entries.patched, lease.terms, patch, now, redactor, True)
 
-    def diffed(self, lease: Lease, result: DiffResult, seconds: float) -> None:
+    def diffed(self, lease: Lease, patch: str, seconds: float) -> None:
         metrics.WORK_SECONDS.labels("diff").observe(seconds)
-        now, redactor, patch = time.time(), self._redactor(lease), result.patch
+        now, redactor = time.time(), self._redactor(lease)
         text = f"a patch of {len(patch)} characters" if patch else "no patch"
-        error = redactor.ends(result.error, *_OUTPUT_ENDS)
-        self._note(lease, Happening("diff", now - seconds, seconds, text, error, result.returncode))
-        if not result.returncode:
-            self._writer.add(len(patch), entries.patched, lease.terms, patch, now, redactor, False)
+        self._note(lease, Happening("diff", now - seconds, seconds, text, returncode=0))
+        self._writer.add(len(patch), entries.patched, lease.terms, patch, now, redactor, False)
 
-    def evaluated(self, lease: Lease | None, request: EvaluateRequest, verdict: Verdict) -> None:
+    def evaluated(
+        self, lease: Lease | None, request: EvaluateRequest, task: Task, verdict: Verdict
+    ) -> None:
         """There is no lease for a patch that was rejected before it needed a container."""
         metrics.WORK_SECONDS.labels("evaluate").observe(verdict.duration)
         graded = Graded(
             lease_id=lease.id if lease else None,
-            instance_id=request.instance_id or (lease.terms.instance_id if lease else ""),
+            instance_id=task.instance_id,
             run=request.run or (lease.terms.run if lease else ""),
             image_id=_image_id(lease) if lease else "",
             patch=request.patch or "",
@@ -101,13 +99,20 @@ class Journal:
         )
         tests = sum(len(each.success) + len(each.failure) for _, each in verdict.tests or ())
         size = len(graded.patch) + len(verdict.output) + 128 * tests
-        self._writer.add(
-            size, entries.evaluated, graded, verdict, self._redactor(lease, request.env)
-        )
+        redactor = self._redactor(lease, task.environment.env)
+        self._writer.add(size, entries.evaluated, graded, verdict, redactor)
 
-    def failed(self, lease: Lease, operation: str, error: PoolError) -> None:
-        message = self._redactor(lease).ends(str(error), *_OUTPUT_ENDS)
-        self._note(lease, Happening("error", time.time(), 0, f"{operation}: {error.code}", message))
+    @contextlib.contextmanager
+    def holding(self, lease_id: str, operation: str) -> Iterator[Lease]:
+        """Hold a lease for a call, and put the call's failure in its timeline."""
+        with self._pool.leases.hold(lease_id) as lease:
+            try:
+                yield lease
+            except PoolError as error:
+                message = self._redactor(lease).ends(str(error), *_OUTPUT_ENDS)
+                what = f"{operation}: {error.code}"
+                self._note(lease, Happening("error", time.time(), 0, what, message))
+                raise
 
     async def leases(self, query: records.LeasesQuery) -> records.LeasesReply:
         reply = await self._read(lambda db: queries.leases(db, query))
@@ -135,7 +140,7 @@ class Journal:
 
     def _ended(self, lease: Lease) -> None:
         terms = lease.terms
-        self._writer.add(0, entries.ended, terms.id, terms.ended or "", terms.cause, time.time())
+        self._writer.add(0, entries.ended, terms.id, terms.phase, terms.cause, time.time())
 
     def _note(self, lease: Lease, event: Happening) -> None:
         self._writer.add(len(event.text) + len(event.output), entries.happened, lease.id, event)

@@ -1,4 +1,6 @@
-"""What the pool needs of a container engine. One module beside this serves each engine.
+"""What the pool needs of a container engine. A package beside this serves each engine.
+
+That package's `runtime.make(settings, pool_name)` gives the `Runtime`.
 
 A runtime raises only the protocol's errors: `EngineUnavailable` when the engine does not answer,
 `ContainerLost` when a container is not running, `BadRequest` for an image that cannot run, and so
@@ -7,10 +9,24 @@ on. Every call has a time limit.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Protocol
+
+from pool_protocol.errors import BadRequest
 
 POOL_LABEL = "swe-pool.pool"
 STDOUT, STDERR = 1, 2
+
+
+class Ability(Enum):
+    """What only some runtimes can do. Each value ends the sentence "this runtime cannot"."""
+
+    IMAGES = "pull and show images"
+    SNAPSHOTS = "keep a container's files as an image"
+    ROOT = "run as root in an image whose USER is another"
+    PROCESS_LIMIT = "limit a container's processes"
+    OCI_RUNTIME = "choose an OCI runtime"
+    PACING = "pace its own creates and removals"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,32 +89,41 @@ class Stream(Protocol):
         """Hang up, which gives the process an end of file."""
 
 
-class ImageStore(Protocol):
-    """The images of an engine that keeps them on one machine."""
+class ImageStore:
+    """An engine's images. A runtime overrides the methods that its abilities promise."""
 
-    async def inspect(self, name: str) -> ImageInfo | None: ...
+    async def inspect(self, name: str) -> ImageInfo | None:
+        return None
 
     async def pull(self, name: str) -> None:
         """Raises `ImageNotFound` or `RegistryUnavailable`, with `retry_after` if throttled."""
+        raise NotImplementedError
 
-    async def names(self) -> list[str]: ...
+    async def ids(self) -> dict[str, str]:
+        """Of every image, by name."""
+        return {}
 
     async def remove(self, name: str) -> bool:
         """Drop the name, and the image with its last name. False if a container needs it."""
+        return True
 
     async def snapshot(self, container: str, name: str) -> ImageInfo:
         """Keep a container's files as an image."""
+        raise NotImplementedError
 
     async def free_bytes(self) -> int | None:
         """Room on the engine's disk, if it can be seen from here."""
+        return None
 
 
 class Runtime(Protocol):
     """One pool's containers on one engine. It never touches another pool's."""
 
     @property
-    def images(self) -> ImageStore | None:
-        """None where the engine pulls for itself and cannot take snapshots."""
+    def abilities(self) -> frozenset[Ability]: ...
+
+    @property
+    def images(self) -> ImageStore: ...
 
     async def ping(self) -> None: ...
 
@@ -119,3 +144,8 @@ class Runtime(Protocol):
     async def open_stream(self, name: str, argv: Sequence[str], user: str | None) -> Stream: ...
 
     async def close(self) -> None: ...
+
+
+def require(runtime: Runtime, ability: Ability, asked_by: str) -> None:
+    if ability not in runtime.abilities:
+        raise BadRequest(f"{asked_by}: this pool's runtime cannot {ability.value}")

@@ -11,7 +11,7 @@ from aiohttp.test_utils import make_mocked_request
 
 from pool_client import Forbidden, Pool, Unauthorized
 from pool_server.api.access import Access
-from pool_server.settings import Settings
+from pool_server.config.settings import Settings
 from tests.support.pools import PoolExited, PoolProcess
 from tests.support.waiting import eventually
 

@@ -6,7 +6,7 @@ import selectors
 
 from pool_protocol.errors import EngineUnavailable
 from pool_server.pool.store import Store
-from pool_server.runtime import ContainerState
+from pool_server.runtime import Ability, ContainerState, ImageStore
 from pool_server.sandbox.sandbox import Sandbox
 
 
@@ -43,7 +43,8 @@ class Engine:
 class Life:
     """One server's way to the engine: a `Runtime`. Once killed, it has no effect on anything."""
 
-    images = None
+    abilities = frozenset({Ability.PACING})
+    images = ImageStore()
 
     def __init__(self, engine):
         self.engine = engine

@@ -154,7 +154,9 @@ async def test_a_container_removed_behind_our_back_is_lost_and_frees_its_slot(sm
 async def test_200_leases_expire_together_and_allocations_still_get_through(
     start_pool, plain_image
 ):
-    server = start_pool("--max-containers-per-node", 200, "--max-removals", 2)
+    server = start_pool(
+        "--max-containers-per-node", 200, constants={"pool_server.pool.fleet.MAX_REMOVALS": 2}
+    )
     body = {"image": plain_image, "count": 200, "ttl": 2, "network": "none"}
     await Pool(server.url).request("POST", "/allocate_group", body)
     api = Api(server.url)

@@ -143,7 +143,7 @@ async def test_replies_past_the_budget_go_and_their_calls_still_never_rerun(
 
 
 async def test_keys_are_forgotten_after_their_ttl(start_pool, plain_image):
-    api = Api(start_pool("--reply-ttl", "0.5").url)
+    api = Api(start_pool(constants={"pool_server.pool.calls.KEY_TTL": 0.5}).url)
     body = {"lease_id": await api.lease(plain_image), "command": COUNTED}
 
     async def runs_again():

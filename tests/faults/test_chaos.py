@@ -22,7 +22,9 @@ def test_nothing_runs_twice_leaks_or_is_misjudged_under_chaos():
 
 async def test_every_counter_shows_a_pool_that_breaks_its_promise(start_pool, plain_image):
     # It forgets keys at once, has a Python that cannot start, and holds a container for nobody.
-    server = start_pool("--reply-ttl", "0.001", "--env", "PYTHONHOME=/nowhere")
+    server = start_pool(
+        "--env", "PYTHONHOME=/nowhere", constants={"pool_server.pool.calls.KEY_TTL": 0.001}
+    )
     await Pool(server.url).request("POST", "/allocate", {"image": plain_image})
     with LossyProxy(server.url) as proxy:
         proxy.drop_next("/exec", 4)

@@ -10,7 +10,8 @@ import httpx
 import pytest
 
 from pool_client import OutcomeUnknown, Pool
-from tests.faults.kit import COUNTED, GATE, GATED, Api
+from tests.batch.kit import Gate
+from tests.faults.kit import COUNTED, GATED, Api
 from tests.grading.scripts import RIGHT
 from tests.support.pools import POOL_LABEL
 from tests.support.waiting import eventually
@@ -65,18 +66,24 @@ async def test_a_restart_gives_a_fresh_ttl_and_removes_only_its_own_strays(start
     assert await Api(neighbour.url).sh(theirs, "echo untouched") == "untouched"
 
 
+@pytest.mark.parametrize("how", ["evaluate", "submit"])
 async def test_an_evaluation_cut_by_kill_9_is_graded_again_in_a_new_container(
-    start_pool, plain_image
+    start_pool, plain_image, how
 ):
-    server = start_pool()
+    server, gate = start_pool(), Gate()
+    script = f"grep 'b + a' calc.py && {{ {gate.line}; }}"
     async with Pool(server.url).lease(plain_image) as box:
-        await box.exec("touch /tmp/first")
-        script = f"if [ -e /tmp/first ]; then echo >>/tmp/runs; {GATE}; fi; grep 'b + a' calc.py"
-        verdict = asyncio.create_task(box.evaluate(RIGHT, script))
-        await Api(server.url).runs_reach(box.lease_id, 1)
+        if how == "submit":
+            await box.exec("git apply", stdin=RIGHT)
+        grading = box.submit(script) if how == "submit" else box.evaluate(RIGHT, script)
+        verdict = asyncio.create_task(grading)
+        first = await asyncio.to_thread(gate.arrival)
         server.restart()
+        gate.open(await asyncio.to_thread(gate.arrival))
         assert (await verdict).resolved
-        await eventually(lambda: box.container_id not in server.containers())
+        await eventually(lambda: first["Id"] not in server.containers())
+        if how == "evaluate":
+            assert await box.diff() == ""
 
 
 async def test_a_submissions_verdict_is_stored_before_the_end_of_its_lease(start_pool, plain_image):

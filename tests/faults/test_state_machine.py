@@ -11,11 +11,13 @@ from contextlib import suppress
 import pytest
 
 from pool_protocol.errors import BadRequest, PoolError
+from pool_protocol.task import Environment
+from pool_server.config.settings import Settings
+from pool_server.pool import handover
 from pool_server.pool.blueprint import Blueprint
-from pool_server.pool.leases import Terms
 from pool_server.pool.pool import Pool
+from pool_server.pool.terms import Phase, Terms
 from pool_server.runtime import ContainerSpec
-from pool_server.settings import Settings
 from tests.faults.kit import Api, Census, hang_up
 from tests.faults.simulation import Engine, InlineStore, JumpingLoop, Life, leave_out_bash
 from tests.support.waiting import eventually
@@ -27,6 +29,7 @@ STEPS = {
     "prewarm": 1,
     "borrow": 1,
     "regrade": 2,
+    "use": 2,
     "cancel": 4,
     "close": 6,
     "heartbeat": 2,
@@ -47,9 +50,10 @@ class Walk:
         self.promised = {}
         """Leases that must be open, and until when."""
         self.seen = Counter()
+        self.graded_in = set()
 
     async def start(self):
-        settings = Settings(SWE_POOL_MAX_CONTAINERS_PER_NODE=CAP, warm_ttl=30, max_queue=5)
+        settings = Settings(max_containers_per_node=CAP, warm_ttl=30, max_queue=5)
         self.life = Life(self.engine)
         self.pool = Pool(settings, self.life, InlineStore(self.folder, self.life), self.now)
         self.inherited = set(self.engine.running)
@@ -81,6 +85,7 @@ class Walk:
     async def allocate(self):
         blueprint, count = self.rng.choice(BLUEPRINTS), self.rng.choice((1, 1, 1, 2, 4))
         like = {"image": "a", "blueprint": blueprint, "evaluation_blueprint": blueprint, "ttl": TTL}
+        like["graded_in"] = Environment(image="a")
         like["for_evaluation"] = self.rng.random() < 0.3
 
         async def grant():
@@ -104,19 +109,29 @@ class Walk:
         self.request(errand, 1)
 
     async def regrade(self):
-        async def replace():
-            if (lease := self.some_lease()) and not lease.in_evaluation:
+        async def grade():
+            if lease := self.some_lease():
                 self.promised.pop(lease.id, None)  # It is lost if no new container starts.
+                blueprint, for_good = self.rng.choice(BLUEPRINTS), self.rng.random() < 0.3
                 with self.pool.leases.hold(lease.id):
-                    lease.in_evaluation = True
-                    try:
-                        await self.pool.renew_container(lease, self.rng.choice(BLUEPRINTS))
-                        await self.pool.leases.save(lease)
+                    await self.pool.count_leftovers()
+                    taking = handover.slot(self.pool, lease, blueprint, 2, for_good=for_good)
+                    async with lease.turn, taking as (slot, _):
+                        for _ in range(2):
+                            self.graded_in.add(await slot.fresh_container(blueprint))
                         self.seen["regraded"] += 1
-                    finally:
-                        lease.in_evaluation = False
+                    if for_good:
+                        self.pool.leases.enter(lease, Phase.CLOSED)
 
-        self.request(replace, 0)
+        self.request(grade, 1)
+
+    async def use(self):
+        async def call():
+            if lease := self.some_lease():
+                with self.pool.leases.hold(lease.id):
+                    assert await self.pool.use(lease) not in self.graded_in
+
+        self.request(call, 0)
 
     async def cancel(self):
         if self.requests:
@@ -125,7 +140,7 @@ class Walk:
     async def close(self):
         if lease := self.some_lease():
             self.promised.pop(lease.id, None)
-            self.pool.leases.end(lease, "closed")
+            self.pool.leases.enter(lease, Phase.CLOSED)
 
     async def heartbeat(self):
         if (lease := self.some_lease()) and self.promised.get(lease.id, 0) > self.now():
@@ -138,7 +153,7 @@ class Walk:
         for lease in idle:
             if not lease.calls and lease.deadline < self.now() - 1:
                 assert lease.id not in self.pool.leases.open
-                self.seen["expired"] += lease.terms.ended == "expired"
+                self.seen["expired"] += lease.terms.phase == "expired"
 
     async def kill_container(self):
         if self.engine.running:
@@ -161,7 +176,12 @@ class Walk:
         assert self.engine.most <= CAP
         assert self.engine.running.keys() <= known.keys() | self.inherited
 
-        owners = Counter(lease.container for lease in pool.leases.open.values())
+        held = (
+            {lease.container if lease.has_container or not lease.slot else None}
+            | {lease.slot and lease.slot.container}
+            for lease in pool.leases.open.values()
+        )
+        owners = Counter(container for each in held for container in each - {None})
         owners.update(pool.spares.containers)
         owners.update(container for container in known.values() if container.discarded)
         assert set(owners.values()) <= {1} and owners.keys() <= set(known.values())
@@ -169,7 +189,7 @@ class Walk:
 
         for lease_id, until in self.promised.items():
             if lease_id not in pool.leases.open and until > self.now():
-                assert pool.leases.ended(lease_id).ended == "lost"
+                assert pool.leases.ended(lease_id).phase == "lost"
         for lease in pool.leases.open.values():
             if not self.engine.running.get(lease.container.name):
                 self.promised.pop(lease.id, None)

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
+from pool_protocol.fields import canonical
 from pool_server.gateway.nodes import Node, in_order
-from pool_server.pool.images import canonical
 from tests.support.pools import PLAIN_HTTP, PoolProcess
 from tests.support.waiting import eventually, wait_until
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pool_client import PoolError, PoolFull
 from pool_protocol import wire
-from pool_server.api.survey import Survey
+from pool_protocol.wire import Survey
 from pool_server.gateway.nodes import Nodes, in_order
 from pool_server.gateway.queue import MAX_BYTES, Queue, Ticket
 

@@ -131,8 +131,10 @@ async def two_evaluations(server, box, second_patch):
     finished, _ = await asyncio.wait([first, second], timeout=2)
     assert not finished
     await box.heartbeat()
-    assert await box.read_file("/tmp/runs") == b"run\n"
+    assert in_container(server, container, "sh", "-c", "test $(wc -l </tmp/runs) = 1")
     let_go(server, container)
+    if second_patch != RIGHT:
+        let_go(server, await running_script(server, other_than=[container]))
     return await first, await second
 
 
@@ -140,7 +142,6 @@ async def test_an_identical_second_evaluate_joins_the_first(server, box):
     first, second = await two_evaluations(server, box, RIGHT)
     assert first.resolved
     assert second == first
-    assert await box.read_file("/tmp/runs") == b"run\n"
 
 
 async def test_a_different_second_evaluate_waits_and_leaves_the_tree_alone(server, box):

@@ -14,16 +14,16 @@ from pool_protocol.errors import (
     PoolFull,
     RegistryUnavailable,
 )
+from pool_server.config.kubernetes import KubernetesSettings, parse_tolerations
 from pool_server.runtime import ContainerSpec
 from pool_server.runtime.kubernetes.manifest import pod_manifest, pool_label
-from pool_server.runtime.kubernetes.settings import KubernetesSettings, parse_tolerations
 from pool_server.runtime.kubernetes.status import read_pod
 
 
 def manifest(network="bridge", memory=4 * 1024**3, cpus=2, **settings):
     spec = ContainerSpec("task", network, memory, cpus)
     settings = KubernetesSettings(**settings)
-    return pod_manifest("swe-pool-1", spec, ["bash"], settings=settings, pool="p", cap_add=())
+    return pod_manifest("swe-pool-1", spec, ["bash"], settings=settings, pool="p")
 
 
 def pod_with(state=None, **status):

@@ -18,10 +18,10 @@ from pool_protocol.errors import (
     PoolFull,
     RegistryUnavailable,
 )
+from pool_server.config.kubernetes import KubernetesSettings
 from pool_server.runtime import STDERR, STDOUT, ContainerSpec
 from pool_server.runtime.kubernetes import stream as stream_module
 from pool_server.runtime.kubernetes.manifest import pod_manifest
-from pool_server.runtime.kubernetes.settings import KubernetesSettings
 from pool_server.sandbox.programs import MAIN_PROCESS
 from tests.kubernetes import cluster
 from tests.kubernetes.cluster import kubectl
@@ -49,7 +49,7 @@ async def connect(image):
         def make(**settings):
             name = f"test-{uuid.uuid4().hex[:12]}"
             settings = KubernetesSettings(**defaults | settings)
-            made = KubernetesRuntime(settings, pool_name=name, pids_limit=1024, cap_add=())
+            made = KubernetesRuntime(settings, pool_name=name)
             stack.callback(cluster.remove_pods, name)
             stack.push_async_callback(made.close)
             return made

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pool_protocol.records import LeasesQuery
+from pool_protocol.task import Environment
 from pool_server import metrics
 from pool_server.pool.blueprint import Blueprint
-from pool_server.pool.leases import Terms
+from pool_server.pool.terms import Terms
 from pool_server.records import entries, merge, queries
 from pool_server.records.archive import Archive
 from pool_server.records.entries import Happening
@@ -23,6 +24,7 @@ FOREVER, LARGE = 1e12, 1 << 30
 
 def terms(name, at=0):
     made_from = {"blueprint": BLUEPRINT, "evaluation_blueprint": BLUEPRINT}
+    made_from["graded_in"] = Environment(image="image")
     return Terms(id=name, image="image", ttl=1, granted_at=at, **made_from)
 
 

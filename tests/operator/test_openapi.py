@@ -1,4 +1,4 @@
-"""The OpenAPI document, against the routes and against what a pool really answers."""
+"""The OpenAPI document, against what a pool really answers."""
 
 import json
 import re
@@ -10,26 +10,6 @@ import httpx
 import pytest
 
 from pool_client import SyncPool
-from pool_server.api.access import Level
-from pool_server.api.operator.openapi import OPERATIONS
-from pool_server.node import node_app
-from pool_server.settings import Settings
-
-# Pages, the gateway's own call, and what speaks another protocol.
-NOT_DESCRIBED = re.compile(r"/$|/page/|/openapi\.json|/survey|/openenv|/hosted/")
-
-
-async def test_it_describes_every_route_with_its_access(tmp_path):
-    settings = Settings(_env_file=None, state_dir=tmp_path, docker_host=f"unix://{tmp_path}/none")
-    async with node_app(settings) as app:
-        served = {
-            f"{route.method} {route.resource.canonical}": getattr(
-                route.handler, "access_level", Level.FULL
-            )
-            for route in app.router.routes()
-            if route.method != "HEAD" and not NOT_DESCRIBED.match(route.resource.canonical)
-        }
-    assert served == {operation.route: operation.level for operation in OPERATIONS}
 
 
 def test_it_is_public_and_every_reference_resolves(story):

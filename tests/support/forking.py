@@ -22,7 +22,7 @@ from pathlib import Path
 from tests.support.paths import ROOT
 
 # None of these may read a setting or start a thread as it is imported.
-PRELOADED = ("pool_server.server", "pool_server.node", "pool_client", "typer", "rich.progress")
+PRELOADED = ("pool_server.server", "pool_server.startup", "pool_client", "typer", "rich.progress")
 _MAX_REQUEST = 1 << 20
 _asking = threading.Lock()
 

@@ -21,6 +21,10 @@ from tests.support.paths import ROOT
 from tests.support.waiting import wait_until
 
 POOL_LABEL = "swe-pool.pool"
+_SET_CONSTANTS = """import importlib
+for name, value in {!r}.items():
+    module, _, constant = name.rpartition(".")
+    setattr(importlib.import_module(module), constant, value)"""
 _SERVER = "import runpy; runpy.run_module('pool_server', run_name='__main__')"
 PLAIN_HTTP = {"verify": False, "trust_env": False, "timeout": 120}
 """For httpx, which would otherwise load every certificate for each client."""
@@ -59,11 +63,13 @@ class PoolProcess:
     `engine` is a `PrivateEngine`, and `prefix` a command to run the server under.
     """
 
-    running = set()  # noqa: RUF012 - shared on purpose: failure reports show these pools' logs
+    running = set()
     forks = False
     """Tests fork their servers, to save the imports. Benchmarks measure a whole process."""
 
-    def __init__(self, *flags, env=None, engine=None, prefix=()):
+    def __init__(self, *flags, env=None, engine=None, prefix=(), constants=None):
+        # Such as {"pool_server.pool.calls.KEY_TTL": 1}, to reach a bound that no flag moves.
+        self._code = f"{_SET_CONSTANTS.format(constants or {})}\n{_SERVER}"
         self.flags = [str(flag) for flag in flags]
         self.engine = engine
         self.prefix = list(prefix)
@@ -115,7 +121,7 @@ class PoolProcess:
             env = clean_environment(**self.env)
             options = {"cwd": self.folder, "env": env, "stdout": log, "stderr": log}
             if self.forks and not self.prefix:
-                self.process = Forked(_SERVER, *flags, **options)
+                self.process = Forked(self._code, *flags, **options)
             else:
                 argv = [*self.prefix, sys.executable, "-m", "pool_server", *flags]
                 self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, **options)

@@ -7,7 +7,9 @@ from typing import Literal, get_args, get_origin
 from prometheus_client.parser import text_string_to_metric_families
 
 from pool_protocol.wire import NodeStatus
-from pool_server import flags, metrics
+from pool_server import metrics
+from pool_server.config import flags
+from pool_server.config.settings import GROUPS
 from pool_server.gateway.metrics import render
 from tests.support.paths import ROOT
 
@@ -16,20 +18,14 @@ MARK = "<!-- The rest is written by `python -m tests.support.tables`. -->\n"
 
 def settings_tables():
     lines = []
-    for title, fields in flags.grouped_settings().items():
-        lines += [
-            "",
-            f"## {title.capitalize()}",
-            "",
-            "| Flag | Default | Meaning |",
-            "|---|---|---|",
-        ]
-        for name, field in fields.items():
-            meaning, _, default = flags.describe(name, field).partition(" Default: ")
+    for group in GROUPS:
+        lines += ["", f"## {group.__doc__}", "", "| Flag | Default | Meaning |", "|---|---|---|"]
+        for name, field in group.model_fields.items():
+            if flags.heading(name) != group.__doc__:
+                continue
+            meaning, _, default = flags.describe(name).partition(" Default: ")
             if get_origin(field.annotation) is Literal:
                 meaning += f" One of {', '.join(f'`{x}`' for x in get_args(field.annotation))}."
-            for alias in getattr(field.validation_alias, "choices", ())[1:]:
-                meaning += f" Also `{alias}`."
             default = default.removesuffix(".") or ("off" if field.default is False else "none")
             lines.append(_row(f"`{flags.flag(name)}`", default, meaning))
     return lines

@@ -116,7 +116,7 @@ def test_a_row_that_cannot_be_graded_is_refused_by_name(fields, dataset, named):
 def test_a_callers_script_is_enough_only_where_nothing_else_is_lacking(fields, enough):
     task = read_task(fields)
     assert task.refusal
-    assert task.lacks_only_script is enough
+    assert (task.obstacle is None) is enough
 
 
 @pytest.mark.parametrize("missing", [None, "", float("nan")])

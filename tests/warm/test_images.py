@@ -67,7 +67,7 @@ def held(engine):
 
 
 async def test_one_pull_serves_all_who_wait_and_pulls_are_bounded(own_pool, engine, folder):
-    server, pool = own_pool("--max-pulls", 2, engine=engine)
+    server, pool = own_pool(constants={"pool_server.pool.images.MAX_PULLS": 2}, engine=engine)
     (folder / "hold").touch()
     spellings = [f"{TURNSTILE}/{name}{tag}" for name in "abc" for tag in ("", ":latest", "")]
     pulls = asyncio.gather(*(pool.prewarm(image, 0) for image in spellings))

@@ -139,7 +139,7 @@ async def test_a_hint_for_an_unfit_image_says_why(own_pool):
 
 @pytest.mark.slow
 async def test_an_evaluation_starts_ahead_of_a_long_line_of_spares(own_pool, plain_image):
-    server, pool = own_pool("--max-creates", 1)
+    server, pool = own_pool(constants={"pool_server.pool.fleet.MAX_CREATES": 1})
     hint = asyncio.create_task(pool.prewarm(plain_image, 30, memory="200m"))
     await eventually(server.containers)
     assert (await pool.evaluate("", "true", image=plain_image, allow_empty_patch=True)).resolved

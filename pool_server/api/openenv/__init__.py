@@ -4,14 +4,14 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
+from pool_server.api.binder import NODE
 from pool_server.api.openenv import catalog, http, proxy, socket
 from pool_server.api.openenv.sessions import SESSIONS, Sessions
 from pool_server.api.relay import close_sockets_on_shutdown
-from pool_server.api.routes import SERVICE
 
 
 def add_openenv(app: web.Application) -> None:
-    sessions = app[SESSIONS] = Sessions(app[SERVICE].pool)
+    sessions = app[SESSIONS] = Sessions(app[NODE].pool)
 
     async def keep_sessions(_: web.Application) -> AsyncIterator[None]:
         await sessions.start()

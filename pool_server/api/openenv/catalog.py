@@ -1,7 +1,6 @@
 """What the environment says of itself and of its tasks."""
 
 import asyncio
-from collections.abc import Sequence
 from functools import cache
 from typing import Any, Literal
 
@@ -9,13 +8,13 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from pool_protocol.errors import BadRequest
+from pool_protocol.fields import Request
 from pool_protocol.openenv import SweAction, SweObservation, SweReset, SweState
-from pool_protocol.wire import Request
-from pool_server.api.access import Level
+from pool_protocol.operations import Level
+from pool_server.api.binder import NODE, VERSION
 from pool_server.api.bodies import parse, read_body
 from pool_server.api.openenv.episodes import id_at
 from pool_server.api.openenv.routing import Routes, json_object
-from pool_server.api.routes import SERVICE, VERSION
 
 routes = Routes()
 NAME = "swe"
@@ -33,7 +32,7 @@ class _Choice(Request):
 
 @routes.serve("GET", "/health", Level.PUBLIC)
 async def health(request: web.Request) -> web.Response:
-    request.app[SERVICE].pool.health.require()
+    request.app[NODE].pool.health.require()
     return web.json_response({"status": "healthy"})
 
 
@@ -112,7 +111,7 @@ async def splits(request: web.Request) -> web.Response:
 @routes.serve("POST", f"/{NAME}/tasks", Level.READ)
 @routes.serve("POST", f"/{NAME}/task_range", Level.READ)
 async def tasks(request: web.Request) -> web.Response:
-    asked, ids = await _choice(request), _ids(request)
+    asked, ids = await _choice(request), request.app[NODE].tasks.ids
 
     def listing() -> web.Response:
         indexes = range(len(ids))[asked.start : asked.stop]
@@ -125,15 +124,15 @@ async def tasks(request: web.Request) -> web.Response:
 @routes.serve("POST", f"/{NAME}/num_tasks", Level.READ)
 async def num_tasks(request: web.Request) -> web.Response:
     await _choice(request)
-    return web.json_response({"num_tasks": len(_ids(request))})
+    return web.json_response({"num_tasks": len(request.app[NODE].tasks.ids)})
 
 
 @routes.serve("POST", f"/{NAME}/task", Level.READ)
 async def task(request: web.Request) -> web.Response:
-    service, index = request.app[SERVICE], (await _choice(request)).index
+    known, index = request.app[NODE].tasks, (await _choice(request)).index
     if index is None:
         raise BadRequest("index: is required")
-    found = await service.find_task(id_at(service, index))
+    found = await known.find(id_at(known, index))
     assert found
     shown = {"repo": found.repo, "problem_statement": found.problem_statement}
     return web.json_response({"task": {"task_id": found.instance_id, "index": index} | shown})
@@ -153,11 +152,6 @@ def _rpc_error(call_id: Any, code: int, message: str) -> dict[str, Any]:
 
 async def _choice(request: web.Request) -> _Choice:
     return parse(_Choice, await read_body(request) or dict(request.query))
-
-
-def _ids(request: web.Request) -> Sequence[str]:
-    known = request.app[SERVICE].tasks
-    return known.ids if known else ()
 
 
 @cache

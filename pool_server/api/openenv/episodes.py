@@ -6,7 +6,7 @@ verdict than its outcome: logs, test names and warnings all tell of the hidden t
 
 import contextlib
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import structlog
 from aiohttp import web
@@ -15,16 +15,17 @@ from pydantic import BaseModel
 from pool_protocol import wire
 from pool_protocol.errors import BadRequest, LeaseNotFound, PoolError
 from pool_protocol.openenv import SweAction, SweObservation, SweReset, SweState
+from pool_server.api.binder import NODE
 from pool_server.api.openenv.sessions import SESSIONS, Session
-from pool_server.api.routes import SERVICE
+from pool_server.node.tasks import Tasks
 from pool_server.pool.store import StateUnavailable
-from pool_server.service import Service
-from pool_tasks import Task, TaskSet
+from pool_server.pool.terms import Phase
+from pool_tasks import Task
 
 log = structlog.get_logger()
 
 
-class Result(BaseModel):
+class StepReply(BaseModel):
     observation: SweObservation
     reward: float | None
     done: bool
@@ -36,12 +37,12 @@ class NoEpisode(BadRequest):
 
 class Episodes:
     def __init__(self, app: web.Application, session: Session) -> None:
-        self._service = app[SERVICE]
+        self._node = app[NODE]
         self._sessions = app[SESSIONS]
         self._session = session
         self._record = session.record
 
-    async def reset(self, asked: SweReset, *, same_task: bool = False) -> Result:
+    async def reset(self, asked: SweReset, *, same_task: bool = False) -> StepReply:
         """With `same_task`, the task, `ttl` and `run` default to those of the last episode."""
         record = self._record
         async with self._turn():
@@ -52,13 +53,12 @@ class Episodes:
                 self._sessions.release(self._session)
                 record.state, record.submitted = SweState(task_id=record.state.task_id), None
                 request = wire.AllocateRequest(
-                    image=task.image,
                     instance_id=task.instance_id,
                     ttl=asked.ttl or (record.ttl if same_task else None),
                     run=asked.run or (record.run if same_task else None),
                     wait=asked.wait,
                 )
-                (lease,) = await self._service.allocate(request)
+                (lease,) = await self._node.leasing.allocate(request)
                 lease_id, record.ttl, record.run = lease.id, request.ttl, request.run
             record.id = record.id or lease_id
             record.state = SweState(
@@ -71,9 +71,9 @@ class Episodes:
         observation = SweObservation(
             task_id=task.instance_id, problem_statement=task.problem_statement, repo=task.repo
         )
-        return Result(observation=observation, reward=None, done=False)
+        return StepReply(observation=observation, reward=None, done=False)
 
-    async def step(self, action: SweAction) -> Result:
+    async def step(self, action: SweAction) -> StepReply:
         async with self._turn():
             state = self._record.state
             if not (state.lease_id and state.task_id):
@@ -82,7 +82,7 @@ class Episodes:
                 raise NoEpisode("the episode is over, and its state has the reward: reset first")
             if action.submit:
                 verdict = await self._submit(state.lease_id)
-                state.done, state.reward = True, float(verdict.resolved)
+                state.done, state.reward = True, verdict.reward
                 state.outcome, state.evaluation_id = verdict.outcome, verdict.evaluation_id
                 observation = SweObservation(task_id=state.task_id, outcome=verdict.outcome)
             else:
@@ -92,38 +92,35 @@ class Episodes:
             state.step_count += 1
             if self._record.secret:
                 await self._save_if_possible()
-        return Result(observation=observation, reward=state.reward or 0.0, done=state.done)
+        return StepReply(observation=observation, reward=state.reward or 0.0, done=state.done)
 
     def state(self) -> SweState:
         state = self._record.state
         if state.lease_id and not state.done:
-            leases = self._service.pool.leases
+            leases = self._node.pool.leases
             ended = leases.ended(state.lease_id)
             # A submitted patch outlives its container, and the episode with it.
-            if not (ended and ended.ended == "lost" and self._record.submitted is not None):
+            if not (ended and ended.phase is Phase.LOST and self._record.submitted is not None):
                 leases.renew(leases.get(state.lease_id))
         return state
 
     async def _execute(self, lease_id: str, action: SweAction) -> wire.ExecResult:
         if self._record.submitted is not None:
-            # The lease may now hold the evaluation's container, with the hidden tests in it.
             raise NoEpisode("this episode was submitted: submit again for its reward, or reset")
         limit = action.model_dump(include={"timeout"}, exclude_none=True)
         request = wire.ExecRequest(lease_id=lease_id, command=action.command or "", **limit)
-        return await self._service.execute(request)
+        return await self._node.processes.execute(request)
 
     async def _submit(self, lease_id: str) -> wire.Verdict:
         record = self._record
         if record.submitted is None:
-            diff = await self._service.diff(wire.DiffRequest(lease_id=lease_id))
-            if diff.returncode:
-                raise PoolError(f"the diff failed with status {diff.returncode}: {diff.error}")
+            diff = await self._node.processes.diff(wire.DiffRequest(lease_id=lease_id))
             record.submitted = diff.patch
         if record.secret:
             await self._sessions.save(self._session)
         request = wire.EvaluateRequest(lease_id=lease_id, patch=record.submitted, release=True)
         try:
-            verdict = await self._service.evaluate(request)
+            verdict = await self._node.evaluations.evaluate(request)
         except PoolError as error:
             if type(error) not in (PoolError, BadRequest):
                 raise
@@ -134,16 +131,16 @@ class Episodes:
         return verdict
 
     async def _choose(self, asked: SweReset, usual: str | None) -> Task:
-        ids = require_tasks(self._service).ids
+        ids = require_tasks(self._node.tasks)
         if asked.task_id is not None:
             name = asked.task_id
         elif asked.index is not None:
-            name = id_at(self._service, asked.index)
+            name = id_at(self._node.tasks, asked.index)
         elif asked.seed is not None:
             name = ids[asked.seed % len(ids)]
         else:
             name = usual or secrets.choice(ids)
-        task = await self._service.find_task(name)
+        task = await self._node.tasks.find(name)
         if task is None:
             raise BadRequest(f"task_id: {name!r} is not in --tasks. GET /openenv/tasks lists them")
         if task.refusal:
@@ -152,10 +149,10 @@ class Episodes:
 
     def _untouched_lease(self, task: Task, asked: SweReset) -> str | None:
         """A client that is handed an episode's URL begins with a reset of its own."""
-        leases, state = self._service.pool.leases, self._record.state
+        leases, state = self._node.pool.leases, self._record.state
         leases.expire()
         lease = leases.open.get(state.lease_id or "")
-        if not lease or lease.used or self._record.submitted is not None:
+        if not lease or lease.terms.phase is not Phase.FRESH or self._record.submitted is not None:
             return None
         if state.task_id != task.instance_id or asked.ttl or asked.run:
             return None
@@ -174,14 +171,14 @@ class Episodes:
             yield
 
 
-def require_tasks(service: Service) -> TaskSet:
-    if service.tasks is None:
+def require_tasks(tasks: Tasks) -> Sequence[str]:
+    if not tasks.ids:
         raise BadRequest("this pool has no tasks: start it with --tasks")
-    return service.tasks
+    return tasks.ids
 
 
-def id_at(service: Service, index: int) -> str:
-    ids = require_tasks(service).ids
+def id_at(tasks: Tasks, index: int) -> str:
+    ids = require_tasks(tasks)
     if not 0 <= index < len(ids):
         raise BadRequest(f"index: must be from 0 to {len(ids) - 1}")
     return ids[index]

@@ -1,7 +1,6 @@
 """Episodes over HTTP. Unlike a stock OpenEnv server's, these routes keep state, by session."""
 
 import contextlib
-import hashlib
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -10,16 +9,15 @@ from urllib.parse import quote
 from aiohttp import web
 from pydantic_core import to_json
 
-from pool_protocol.errors import BadRequest, LeaseNotFound, PoolError
+from pool_protocol.errors import BadRequest, LeaseNotFound
 from pool_protocol.openenv import SweAction, SweReset
+from pool_protocol.operations import Level, Repeat
 from pool_server.api import bodies
-from pool_server.api.access import Level
-from pool_server.api.middleware import note_error
+from pool_server.api.binder import answer_once, base_url
 from pool_server.api.openenv.episodes import Episodes
 from pool_server.api.openenv.routing import BASE, Routes, json_object, read_as, session_named
 from pool_server.api.openenv.sessions import SESSIONS, Session
-from pool_server.api.routes import CALLS, base_url, idempotency_key
-from pool_server.pool.calls import Answer, Kind
+from pool_server.pool.calls import Answer
 
 routes = Routes()
 
@@ -47,7 +45,7 @@ async def reset(request: web.Request) -> web.StreamResponse:
         url = f"{base_url(request)}{BASE}/episodes/{quote(name, safe='')}"
         return dict(result, session_id=name, episode_url=url, state=session.record.state)
 
-    return await _at_most_once(request, Kind.GRANT, fields, work)
+    return await _at_most_once(request, Repeat.GRANT, fields, work)
 
 
 @routes.serve("POST", "/step", Level.FULL)
@@ -67,7 +65,7 @@ async def step(request: web.Request) -> web.StreamResponse:
 
     # A step goes on when its caller hangs up, and the same request sent again joins it.
     return await _at_most_once(
-        request, Kind.VERDICT if action.submit else Kind.EFFECT, fields, work
+        request, Repeat.RESTARTABLE if action.submit else Repeat.EFFECT, fields, work
     )
 
 
@@ -100,21 +98,15 @@ def _find(request: web.Request, in_body: Any = None) -> tuple[str, Session]:
 
 async def _at_most_once(
     request: web.Request,
-    kind: Kind,
+    repeat: Repeat,
     fields: dict[str, Any],
     work: Callable[[], Awaitable[dict[str, Any]]],
 ) -> web.StreamResponse:
     """Unlike the pool's own replies, these keep their nulls: clients index `reward`."""
 
-    async def answer() -> Answer:
-        try:
-            return Answer(200, to_json(await work()))
-        except PoolError as error:
-            if error.retryable:
-                raise
-            note_error(error)
-            return bodies.encode_error(error)
+    async def encoded() -> Answer:
+        return Answer(200, to_json(await work()))
 
-    digest = hashlib.sha256(json.dumps([request.path_qs, fields | {"wait": None}]).encode())
-    done = await request.app[CALLS].run(kind, idempotency_key(request), digest.digest(), answer)
-    return await bodies.send(request, done)
+    return await answer_once(
+        request, repeat, json.dumps([request.path_qs, fields | {"wait": None}]), encoded
+    )

@@ -5,9 +5,10 @@ import contextlib
 from aiohttp import hdrs, web
 from yarl import URL
 
-from pool_server.api.access import Level, needs
+from pool_protocol.operations import Level
+from pool_server.api.access import needs
+from pool_server.api.binder import NODE
 from pool_server.api.relay import Headers, Unreachable, relay, relay_session
-from pool_server.api.routes import SERVICE
 from pool_server.hosting.hosted import LOG
 from pool_server.hosting.tunnels import NotListening
 
@@ -30,11 +31,11 @@ _ORIGIN_WIDE = (
 @routes.route("*", "/hosted/{lease_id}/{secret}{tail:(/.*)?}")
 @needs(Level.PUBLIC)
 async def hosted(request: web.Request) -> web.StreamResponse:
-    service = request.app[SERVICE]
+    node = request.app[NODE]
     lease_id, secret = request.match_info["lease_id"], request.match_info["secret"]
-    service.hosting.check_secret(lease_id, secret)
+    node.hosting.check_secret(lease_id, secret)
     below = request.rel_url.raw_path.split("/")[4:]
-    with service.pool.leases.hold(lease_id) as lease:
+    with node.pool.leases.hold(lease_id) as lease:
         url = URL.build(
             scheme="http",
             authority=f"localhost:{lease.terms.port}",
@@ -42,7 +43,7 @@ async def hosted(request: web.Request) -> web.StreamResponse:
             query_string=request.rel_url.raw_query_string,
             encoded=True,
         )
-        session = relay_session(service.hosting.tunnels(lease))
+        session = relay_session(node.hosting.tunnels(lease))
         try:
             return await relay(
                 request,
@@ -53,7 +54,7 @@ async def hosted(request: web.Request) -> web.StreamResponse:
             )
         except (Unreachable, NotListening) as error:
             if lease.terms.ended:
-                raise service.pool.leases.why_gone(lease_id) from None
+                raise node.pool.leases.why_gone(lease_id) from None
             await lease.container.sandbox.check_alive()
             raise Unreachable(f"{error}. The server's log is {LOG} in the container") from None
         finally:

@@ -10,7 +10,8 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
 from pool_protocol.errors import BadRequest
-from pool_server.api.access import Level, needs
+from pool_protocol.operations import Level
+from pool_server.api.access import needs
 from pool_server.api.bodies import parse
 from pool_server.api.openenv.sessions import SESSIONS
 

@@ -18,6 +18,7 @@ from pool_protocol.openenv import SweState
 from pool_server.background import Background
 from pool_server.pool.pool import Pool
 from pool_server.pool.store import StateUnavailable
+from pool_server.pool.terms import Phase
 
 _TABLE = "CREATE TABLE IF NOT EXISTS sessions (id TEXT PRIMARY KEY, record TEXT NOT NULL)"
 _OUR_NAME = re.compile(r"(?P<prefix>.*)(?P<id>[0-9a-f]{24})\.(?P<secret>[\w-]*)", re.ASCII)
@@ -115,7 +116,7 @@ class Sessions:
         """End its lease, if it has one."""
         leases = self._pool.leases
         if lease := leases.open.get(session.record.state.lease_id or ""):
-            leases.end(lease, "closed")
+            leases.enter(lease, Phase.CLOSED)
 
     def close(self, session: Session) -> None:
         session.closed = True

@@ -10,14 +10,14 @@ from pydantic_core import to_json
 
 from pool_protocol.errors import BadRequest, PoolError, PoolFull
 from pool_protocol.openenv import SweAction, SweReset, SweState
-from pool_server.api.access import Level
+from pool_protocol.operations import Level
+from pool_server.api.binder import NODE
 from pool_server.api.middleware import REPLY_BEGUN, note_error
 from pool_server.api.openenv.catalog import answer_rpc
 from pool_server.api.openenv.episodes import Episodes, NoEpisode
 from pool_server.api.openenv.proxy import SHORTEST_SILENCE
 from pool_server.api.openenv.routing import Routes, json_object, read_as, session_named
 from pool_server.api.openenv.sessions import SESSIONS, Session
-from pool_server.api.routes import SERVICE
 
 log = structlog.get_logger()
 routes = Routes()
@@ -28,13 +28,13 @@ _LARGEST_MESSAGE = 16 << 20
 
 @routes.serve("GET", "/ws", Level.FULL)
 async def converse(request: web.Request) -> web.StreamResponse:
-    sessions, settings = request.app[SESSIONS], request.app[SERVICE].settings
+    sessions, settings = request.app[SESSIONS], request.app[NODE].leasing.settings
     name = session_named(request)
     session = sessions.find(name) if name else Session()
     socket = web.WebSocketResponse(
         # An open socket holds its lease, so a peer that has vanished must be found out.
         heartbeat=max(settings.lease_ttl, SHORTEST_SILENCE),
-        max_msg_size=min(_LARGEST_MESSAGE, settings.max_body),
+        max_msg_size=min(_LARGEST_MESSAGE, request.client_max_size),
         compress=False,
     )
     await socket.prepare(request)
@@ -96,7 +96,7 @@ class _Conversation:
             await asyncio.wait([answering])
 
     async def _answer_all(self) -> None:
-        leases = self._app[SERVICE].pool.leases
+        leases = self._app[NODE].pool.leases
         with contextlib.suppress(ConnectionError):
             while True:
                 with contextlib.ExitStack() as waiting:

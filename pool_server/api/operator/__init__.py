@@ -1,13 +1,8 @@
-"""What the operator reads: records, the live page and the OpenAPI document."""
+"""What the operator reads: the live page and the OpenAPI document."""
 
 from aiohttp import web
 
-from pool_server.api.operator import openapi, page, records
-
-
-def add_operator_routes(app: web.Application) -> None:
-    app.add_routes(records.routes)
-    add_page_routes(app)
+from pool_server.api.operator import openapi, page
 
 
 def add_page_routes(app: web.Application) -> None:

@@ -5,7 +5,8 @@ from pathlib import PurePath
 
 from aiohttp import web
 
-from pool_server.api.access import Level, needs
+from pool_protocol.operations import Level
+from pool_server.api.access import needs
 
 _TYPES = {
     ".html": "text/html",

@@ -17,7 +17,7 @@ from pool_protocol.errors import (
     PoolFull,
     RegistryUnavailable,
 )
-from pool_server.runtime import ImageInfo
+from pool_server.runtime import ImageInfo, ImageStore
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 
 _THROTTLED = ("toomanyrequests", "too many requests", "rate limit")
@@ -34,9 +34,7 @@ _MISSING = (
 )
 
 
-class DockerImages:
-    """Implements `ImageStore`."""
-
+class DockerImages(ImageStore):
     def __init__(self, engine: Engine, mirror: str | None) -> None:
         self._engine = engine
         self._mirror = mirror.split("://")[-1].rstrip("/") if mirror else None
@@ -64,10 +62,10 @@ class DockerImages:
     async def pull(self, name: str) -> None:
         await self._engine.call(Lane.IMAGES, lambda api: self._pull(api, name))
 
-    async def names(self) -> list[str]:
+    async def ids(self) -> dict[str, str]:
         images = await self._engine.call(Lane.QUICK, lambda api: api.images())
-        tags = (tag for image in images for tag in image.get("RepoTags") or ())
-        return sorted(tag for tag in tags if tag != "<none>:<none>")
+        tagged = ((tag, image["Id"]) for image in images for tag in image.get("RepoTags") or ())
+        return {tag: image_id for tag, image_id in tagged if tag != "<none>:<none>"}
 
     async def remove(self, name: str) -> bool:
         try:

@@ -7,7 +7,8 @@ from typing import Any
 import docker
 
 from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable
-from pool_server.runtime import POOL_LABEL, ContainerSpec, ContainerState, Stream
+from pool_server.config.docker import DockerSettings
+from pool_server.runtime import POOL_LABEL, Ability, ContainerSpec, ContainerState, Stream
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 from pool_server.runtime.docker.images import DockerImages
 from pool_server.runtime.docker.stream import ExecStream
@@ -18,22 +19,14 @@ _CPU_PERIOD = 100_000
 class DockerRuntime:
     """Implements `Runtime`."""
 
-    def __init__(
-        self,
-        host: str | None,
-        *,
-        pool_name: str,
-        pids_limit: int,
-        cap_add: Sequence[str],
-        oci_runtime: str | None,
-        registry_mirror: str | None,
-    ) -> None:
-        self._engine = Engine(host)
+    abilities = frozenset(Ability) - {Ability.PACING}
+
+    def __init__(self, settings: DockerSettings, pool_name: str) -> None:
+        self._engine = Engine(settings.docker_host)
         self._pool_name = pool_name
-        self._pids_limit = pids_limit
-        self._cap_add = [name.upper().removeprefix("CAP_") for name in cap_add]
-        self._oci_runtime = oci_runtime
-        self.images = DockerImages(self._engine, registry_mirror)
+        self._settings = settings
+        self._cap_add = [name.upper().removeprefix("CAP_") for name in settings.cap_add]
+        self.images = DockerImages(self._engine, settings.registry_mirror)
 
     async def ping(self) -> None:
         await self._engine.call(Lane.HEALTH, lambda api: api.ping())
@@ -129,15 +122,18 @@ class DockerRuntime:
                 "MemorySwap": spec.memory,
                 "CpuPeriod": _CPU_PERIOD,
                 "CpuQuota": int(spec.cpus * _CPU_PERIOD),
-                "PidsLimit": self._pids_limit,
+                "PidsLimit": self._settings.pids_limit,
                 "CapAdd": self._cap_add,
                 # With raw sockets a container could pose as another address.
                 "CapDrop": [] if "NET_RAW" in self._cap_add else ["NET_RAW"],
                 "SecurityOpt": ["no-new-privileges"],
                 "LogConfig": {"Type": "none"},  # A command can write to the first process's output.
-                "Runtime": self._oci_runtime or "",
+                "Runtime": self._settings.oci_runtime or "",
             },
         }
+
+
+make = DockerRuntime
 
 
 def _state(found: dict[str, Any]) -> ContainerState:

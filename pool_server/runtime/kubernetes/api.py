@@ -20,7 +20,7 @@ from kubernetes_asyncio.config import load_incluster_config, load_kube_config
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from pool_protocol.errors import EngineUnavailable
-from pool_server.runtime.kubernetes.settings import KubernetesSettings
+from pool_server.config.kubernetes import KubernetesSettings
 
 Json = dict[str, Any]
 Query = Mapping[str, str] | Sequence[tuple[str, str]]

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from pool_protocol.errors import BadRequest
-from pool_server.runtime import POOL_LABEL, ContainerSpec
-from pool_server.runtime.kubernetes.settings import (
+from pool_server.config.kubernetes import (
     KubernetesSettings,
     parse_labels,
     parse_names,
     parse_tolerations,
 )
+from pool_server.runtime import POOL_LABEL, ContainerSpec
 
 CONTAINER = "lease"
 NETWORK_LABEL = "swe-pool.network"
@@ -48,14 +48,13 @@ def pod_manifest(
     *,
     settings: KubernetesSettings,
     pool: str,
-    cap_add: Sequence[str],
 ) -> dict[str, Any]:
     if spec.network not in ("bridge", "none"):
         raise BadRequest(
             f"network {spec.network!r} does not exist on Kubernetes: "
             "use 'bridge' for the cluster's network, or 'none'"
         )
-    added = [capability.upper().removeprefix("CAP_") for capability in cap_add]
+    added = [capability.upper().removeprefix("CAP_") for capability in settings.cap_add]
     container = {
         "name": CONTAINER,
         "image": spec.image,

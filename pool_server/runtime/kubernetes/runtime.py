@@ -7,10 +7,19 @@ from collections.abc import Sequence
 from importlib.resources import files
 
 from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError, PoolFull
-from pool_server.runtime import POOL_LABEL, STDERR, STDOUT, ContainerSpec, ContainerState, Stream
+from pool_server.config.kubernetes import KubernetesSettings
+from pool_server.runtime import (
+    POOL_LABEL,
+    STDERR,
+    STDOUT,
+    Ability,
+    ContainerSpec,
+    ContainerState,
+    ImageStore,
+    Stream,
+)
 from pool_server.runtime.kubernetes.api import CALL_SECONDS, Api, Refusal
 from pool_server.runtime.kubernetes.manifest import CONTAINER, pod_manifest, pool_label
-from pool_server.runtime.kubernetes.settings import KubernetesSettings
 from pool_server.runtime.kubernetes.status import CANNOT_EXECUTE, Pod, read_pod
 from pool_server.runtime.kubernetes.stream import BUFFER_BYTES, PROTOCOL, ExecStream
 from pool_server.runtime.kubernetes.watch import PODS, PodWatch
@@ -30,21 +39,14 @@ RECHECK_SECONDS = 2
 
 
 class KubernetesRuntime:
-    """`pids_limit` has no effect: Kubernetes sets that for a node, as `podPidsLimit`."""
+    """Implements `Runtime`."""
 
-    images = None
+    abilities = frozenset({Ability.PACING})
+    images = ImageStore()
 
-    def __init__(
-        self,
-        settings: KubernetesSettings,
-        *,
-        pool_name: str,
-        pids_limit: int,
-        cap_add: Sequence[str],
-    ) -> None:
+    def __init__(self, settings: KubernetesSettings, pool_name: str) -> None:
         self._settings = settings
         self._pool = pool_label(pool_name)
-        self._cap_add = cap_add
         self._api = Api(settings)
         self._watch = PodWatch(self._api, f"{POOL_LABEL}={self._pool}")
         self._streams: set[ExecStream] = set()
@@ -63,9 +65,7 @@ class KubernetesRuntime:
                 raise
 
     async def create(self, name: str, spec: ContainerSpec, main: Sequence[str]) -> ContainerState:
-        manifest = pod_manifest(
-            name, spec, main, settings=self._settings, pool=self._pool, cap_add=self._cap_add
-        )
+        manifest = pod_manifest(name, spec, main, settings=self._settings, pool=self._pool)
         if spec.network == "none":
             await self._require_policy()
         deadline = time.monotonic() + self._settings.kube_schedule_timeout
@@ -235,6 +235,9 @@ class KubernetesRuntime:
             stream.end_with(127, stream.fault)
             return stream
         return stream.fault or complaint or "the connection ended"
+
+
+make = KubernetesRuntime
 
 
 async def _read_to_mark(stream: ExecStream) -> str | None:

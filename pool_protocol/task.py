@@ -1,0 +1,73 @@
+"""A task: a statement, the environment to solve it in, and the verifier that grades the work."""
+
+from copy import copy
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field
+
+from pool_protocol.fields import ImageName, Label, PathName, Request, Size, Text, Variables
+from pool_protocol.verifiers import AnyVerifier
+
+
+class ContainerOptions(Request):
+    """How a container is made from its image. A field that is None takes the pool's default."""
+
+    cwd: PathName | None = None
+    env: Variables | None = None
+    network: Label | None = None
+    memory: Size | None = None
+    cpus: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
+    setup: Text | None = None
+    hide_future: bool | None = None
+
+
+class Environment(ContainerOptions):
+    image: ImageName
+
+    def updated(self, options: ContainerOptions) -> Self:
+        """With each option that `options` sets. Variables are added to those here."""
+        given = {name: getattr(options, name) for name in ContainerOptions.model_fields}
+        given["env"] = (self.env or {}) | (options.env or {}) or None
+        return self.model_copy(update={k: v for k, v in given.items() if v is not None})
+
+
+def _of_the_verifier(name: str, default: Any = None) -> Any:
+    return property(lambda task: getattr(task.verifier, name, None) or copy(default))
+
+
+class Task(Request):
+    instance_id: Label = ""
+    problem_statement: str = Field("", repr=False)
+    repo: Label = ""
+    patch: str = Field("", repr=False)
+    """The gold patch."""
+    environment: Environment
+    verifier: AnyVerifier = Field(repr=False)
+    obstacle: str | None = None
+    """Why no verifier that a caller sends could grade it."""
+    advice: str = ""
+    """Where to find the same task with a whole verifier."""
+
+    @property
+    def refusal(self) -> str | None:
+        """Why this task cannot be graded. Its image can still be leased."""
+        flaw = self.verifier.flaw
+        reason = self.obstacle or (flaw and ". ".join(filter(None, (flaw, self.advice))))
+        return f"{self.instance_id or 'the task'} cannot be graded: {reason}" if reason else None
+
+    @property
+    def image(self) -> str:
+        return self.environment.image
+
+    @property
+    def lists_tests(self) -> bool:
+        return self.verifier.kind == "tests"
+
+    # A task also reads as its row does.
+    eval_script: ClassVar[Any] = _of_the_verifier("eval_script")
+    test_patch: ClassVar[Any] = _of_the_verifier("test_patch", "")
+    FAIL_TO_PASS: ClassVar[Any] = _of_the_verifier("FAIL_TO_PASS", [])
+    PASS_TO_PASS: ClassVar[Any] = _of_the_verifier("PASS_TO_PASS", [])
+    log_parser: ClassVar[Any] = _of_the_verifier("log_parser")
+    version: ClassVar[Any] = _of_the_verifier("version", "")
+    eval_type: ClassVar[Any] = _of_the_verifier("eval_type", "pass_and_fail")

@@ -1,0 +1,43 @@
+"""SWE-bench's verifier: a parser reads the log, and two lists name the tests that must pass."""
+
+from typing import Literal
+
+from pool_protocol.fields import Label, TestNames
+from pool_protocol.verifiers.base import LOG_IS_CUT, Run, Score, Verifier
+
+
+class TestLists(Verifier):
+    kind: Literal["tests"] = "tests"
+    FAIL_TO_PASS: TestNames = []
+    PASS_TO_PASS: TestNames = []
+    eval_type: Literal["pass_and_fail", "fail_only"] = "pass_and_fail"
+    log_parser: Label | None = None
+    """One of swebench's. Without it `repo` chooses, then `instance_id`, and last it is pytest's."""
+    repo: Label = ""
+    version: Label = ""
+    instance_id: Label = ""
+
+    @property
+    def flaw(self) -> str | None:
+        if not self.FAIL_TO_PASS:
+            return "it has no FAIL_TO_PASS tests, so a patch that fixes nothing would pass"
+        return super().flaw
+
+    @property
+    def protected_paths(self) -> set[str]:
+        tests = (*self.FAIL_TO_PASS, *self.PASS_TO_PASS)
+        return super().protected_paths | {name.partition("::")[0] for name in tests if "::" in name}
+
+    @property
+    def parser(self) -> tuple[str | None, ...]:
+        return self.log_parser, self.repo, self.version
+
+    def check_parser(self) -> None:
+        from pool_protocol.verifiers import swebench_rule  # swebench is an extra.
+
+        swebench_rule.check_parser(self)
+
+    def judge(self, run: Run, test_status: int | None) -> Score:
+        from pool_protocol.verifiers import swebench_rule
+
+        return LOG_IS_CUT if run.log_is_cut else swebench_rule.judge(self, run.log, test_status)

@@ -1,0 +1,152 @@
+"""The settings of a pool that runs containers."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_settings import NoDecode
+
+from pool_protocol.fields import Seconds, Size, Variables
+from pool_server.config.group import Group, Words, items
+from pool_server.config.server import MEMORY, QueueSettings
+
+MIN_MEMORY = 32 << 20
+
+
+def _variables(value: Any) -> Any:
+    if isinstance(value, str):
+        value = [value] if value.lstrip().startswith("{") else items(value)
+    if isinstance(value, dict):
+        return value
+    found: dict[str, Any] = {}
+    for item in value:
+        if item.lstrip().startswith("{"):
+            found |= json.loads(item)
+        elif "=" in item:
+            found.update([item.split("=", 1)])
+        else:
+            raise ValueError("each must have the form NAME=VALUE")
+    return found
+
+
+def _isolated(network: str) -> str:
+    if network == "host" or ":" in network:
+        raise ValueError("a lease needs a network of its own: bridge, none, or one that you made")
+    return network
+
+
+def _state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "swe-pool"
+
+
+Network = Annotated[str, Field(min_length=1), AfterValidator(_isolated)]
+Memory = Annotated[Size, Field(ge=MIN_MEMORY)]
+Cpus = Annotated[float, Field(ge=0.01, allow_inf_nan=False)]
+
+
+class NodeSettings(Group):
+    """Node"""
+
+    state_dir: Path = Field(default_factory=_state_dir)
+    """Where leases, replies and logs are kept, for one server at a time. Default: `swe-pool`
+    under the XDG state folder."""
+    pool_name: str | None = Field(None, pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$")
+    """The label of this pool's containers. No two pools on an engine may share it. Default:
+    derived from the host name and the state folder's path."""
+    tasks: str | None = None
+    """A file or dataset of task rows, which gives each instance its test lists."""
+    runtime: Literal["docker", "kubernetes"] = "docker"
+    """What runs the containers. Podman counts as `docker`, through its socket."""
+    on_exit: Literal["keep", "remove"] = "keep"
+    """What SIGTERM does to leases: keep them for a restart, or remove them."""
+
+
+class LeaseSettings(Group):
+    """Leases"""
+
+    lease_ttl: Seconds = 900
+    """Seconds without a call after which a lease expires."""
+    max_output: Annotated[Size, Field(ge=1024)] = 8 << 20
+    """How much of a command's output is returned: its head and its tail."""
+    hosted_timeout: Seconds = 120
+    """Seconds that a hosted server gets to answer `/health`."""
+
+
+class ContainerSettings(Group):
+    """Containers"""
+
+    env: Annotated[Variables, NoDecode, BeforeValidator(_variables)] = {}
+    """Variables for every command and script, as `NAME=VALUE` or a JSON object."""
+    network: Network = "bridge"
+    """The network of a rollout's lease. `none` cuts it off."""
+    eval_network: Network = "bridge"
+    """The network of an evaluation and of a `setup` script."""
+    allow_networks: Annotated[list[Network], NoDecode, BeforeValidator(items)] = []
+    """Networks that a request may ask for, besides its default and `none`."""
+    memory: Memory = min(8 << 30, MEMORY)
+    """A container's memory limit. Default: 8g, or all that the machine has."""
+    max_memory: Memory | None = None
+    """The most that a request may ask for. Default: the same as `--memory`."""
+    cpus: Cpus = 4
+    """A container's CPU limit, in cores."""
+    max_cpus: Cpus | None = None
+    """The most that a request may ask for. Default: the same as `--cpus`."""
+    hide_future: bool = False
+    """Remove later git history from a rollout's container, unless the request says otherwise."""
+    setup_timeout: Seconds = 1800
+    """Seconds that a `setup` script may take."""
+
+
+class RuntimeSettings(Group):
+    """Every runtime"""
+
+    cap_add: Words = []
+    """Capabilities for every container, such as `SYS_ADMIN` for browser tasks."""
+    pids_limit: Annotated[int, Field(ge=32)] = 4096
+    """The most processes and threads in a container."""
+
+
+class GradingSettings(Group):
+    """Grading"""
+
+    protect_tests: bool = False
+    """Leave a patch's changes to tests and their hooks out, unless the request says otherwise."""
+    max_log: Annotated[Size, Field(ge=1024)] = 512 << 20
+    """The longest evaluation log. A script that prints more is not resolved."""
+
+
+class WarmSettings(Group):
+    """Warm containers"""
+
+    warm_per_image: Annotated[int, Field(ge=0)] = 4
+    """The most warm containers that demand alone starts for an image. 0 leaves only `/prewarm`."""
+    warm_ttl: Seconds = 300
+    """Seconds after an image's last use at which its warm containers go."""
+
+
+class ImageSettings(Group):
+    """Images"""
+
+    disk_budget: Size | None = None
+    """The most that the images this pool pulled or made may add up to. Default: no limit."""
+    min_free_disk: Size = 2 << 30
+    """With less than this free on the engine's disk, new containers and pulls are refused."""
+
+
+class RecordSettings(Group):
+    """Records"""
+
+    record_ttl: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 7 * 24 * 3600
+    """Seconds for which records of leases, and evaluation logs, are kept."""
+    record_budget: Size = 1 << 30
+    """The most that records of leases may add up to."""
+    log_budget: Size = 4 << 30
+    """The most that evaluation logs may add up to."""
+    reply_budget: Size = 256 << 20
+    """The most that stored replies may add up to."""
+
+
+class PoolSettings(ImageSettings, WarmSettings, ContainerSettings, QueueSettings):
+    """The groups that `Pool` hands on to its parts."""

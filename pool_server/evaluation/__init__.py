@@ -1,1 +1,0 @@
-"""One evaluation from start to verdict: container, patch, script, grading, the retry."""

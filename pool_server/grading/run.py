@@ -1,0 +1,168 @@
+"""Grades one submission. A fault of ours ends in a retry or an error, never in a verdict."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+import structlog
+
+from pool_protocol.errors import ContainerLost, EngineUnavailable, FileNotFound
+from pool_protocol.task import Task
+from pool_protocol.verifiers import AnyVerifier, GradedBy, Outcome, Run, Score
+from pool_protocol.verifiers.script import prepare_script
+from pool_protocol.wire import Verdict
+from pool_server import metrics
+from pool_server.grading.logs import EvaluationLogs
+from pool_server.grading.protection import apply_patch
+from pool_server.grading.scorers import Scorers
+from pool_server.grading.source import Source, Workplace
+from pool_server.grading.submission import Submission
+from pool_server.sandbox import commands
+from pool_server.sandbox.channel import KILLED
+from pool_server.sandbox.output import Capture
+from pool_server.sandbox.patches import PatchRejected
+from pool_server.sandbox.sandbox import OutOfMemory
+from pool_server.sandbox.tree import BlobsLost
+
+log = structlog.get_logger()
+_LOGGED = {"outcome", "graded_by", "evaluation_id"}
+
+
+class DiedInside(ContainerLost):
+    """The run was ended from within the container, so the patch may be to blame."""
+
+
+class Grader:
+    def __init__(self, logs: EvaluationLogs) -> None:
+        self.logs = logs
+        self.scorers = Scorers()
+
+    async def grade(self, task: Task, submission: Submission, source: Source | None) -> Verdict:
+        """The verdict, with the whole log under its id. A rejected patch needs no `source`."""
+        began, verifier = time.monotonic(), task.verifier
+        async with self.logs.new_id() as evaluation_id:
+            trial = Trial(self, verifier, submission, evaluation_id)
+            score = await (trial.run(source) if source else trial.reject(submission.rejection))
+        verdict = Verdict(
+            **dict(score),
+            resolved=score.outcome is Outcome.RESOLVED,
+            graded_by=GradedBy(verifier.kind),
+            warnings=[*filter(None, [verifier.caveat]), *submission.warnings, *trial.warnings],
+            guards=list(submission.guards),
+            evaluation_id=evaluation_id,
+            duration=round(time.monotonic() - began, 3),
+        )
+        metrics.EVALUATIONS.labels(verdict.outcome, verdict.graded_by).inc()
+        log.info("evaluated", **verdict.model_dump(mode="json", include=_LOGGED))
+        return verdict
+
+
+class Trial:
+    """One submission under one verifier, in as many containers as it takes to get a score."""
+
+    def __init__(
+        self, grader: Grader, verifier: AnyVerifier, submission: Submission, log_id: str
+    ) -> None:
+        self._logs, self._scorers = grader.logs, grader.scorers
+        self._verifier, self._submission, self._log_id = verifier, submission, log_id
+        self.warnings: list[str] = []
+
+    async def run(self, source: Source) -> Score:
+        """The one retry loop. Only a run that dies from inside twice is the patch's own doing."""
+        deaths = containers = 0
+        while True:
+            containers += 1
+            try:
+                return await source.use(self._try)
+            except (ContainerLost, BlobsLost) as error:
+                deaths += isinstance(error, DiedInside)
+                if deaths and deaths == min(2, source.containers):
+                    return await self._crashed(error)
+                if containers >= source.containers:
+                    raise EngineUnavailable(f"the evaluation lost its container: {error}") from None
+                log.warning("grading again in a new container", cause=str(error) or "no base")
+                metrics.REGRADES.inc()
+
+    async def reject(self, reason: str) -> Score:
+        async with self._logs.writing(self._log_id) as log_file:
+            await log_file.write(f"{reason}\n".encode())
+        return Score(outcome=Outcome.PATCH_REJECTED, error=reason, output=reason)
+
+    async def _try(self, place: Workplace) -> Score:
+        """A failure counts only if the container outlived it, and lost nothing for memory."""
+        verifier, sandbox, self.warnings = self._verifier, place.sandbox, []
+        user = await place.root() if verifier.as_root else None
+        if patch := self._submission.patch:
+            try:
+                protect = "protect_tests" in self._submission.guards
+                self.warnings = await apply_patch(
+                    await place.tree(user), patch, verifier, protect=protect
+                )
+            except PatchRejected as rejection:
+                await sandbox.prove_alive()
+                return await self.reject(str(rejection))
+        oom_kills = sandbox.oom_kills
+        run = await self._run_script(place, user)
+        killed = run.status == KILLED and not run.timed_out
+        if not killed and (score := await self._score(run)).outcome is Outcome.RESOLVED:
+            return score
+        await sandbox.prove_alive()
+        # Scripts carry on past a killed test, and the memory that ran out may be the machine's.
+        if sandbox.oom_kills > oom_kills:
+            raise DiedInside("it ran out of memory")
+        if killed:
+            raise DiedInside("its own processes killed it")
+        if run.timed_out:
+            await place.vouch_for_a_timeout()
+        return score
+
+    async def _run_script(self, place: Workplace, user: str | None) -> Run:
+        verifier, sandbox = self._verifier, place.sandbox
+        login = await place.login() if verifier.login else None
+        for path, text in (dict.fromkeys(verifier.result_paths, "") | verifier.files).items():
+            await commands.write_file(sandbox, place.path(path), _once(text))
+        async with self._logs.writing(self._log_id) as log_file:
+            try:
+                ending = await commands.run_script(
+                    sandbox,
+                    prepare_script(verifier.eval_script),
+                    log_file,
+                    cwd=place.cwd,
+                    env=place.env,
+                    timeout=verifier.timeout,
+                    login=login,
+                    user=user,
+                )
+            except OutOfMemory:
+                ending = None
+        if ending is None:
+            raise DiedInside("the container ran out of memory")
+        results = {}
+        for path in verifier.result_paths:
+            with contextlib.suppress(FileNotFound):
+                await commands.read_file(sandbox, place.path(path), found := Capture(1 << 20))
+                results[path] = found.text()
+        return Run(
+            log=self._logs.path(self._log_id),
+            status=ending.status,
+            timed_out=ending.timed_out,
+            log_is_cut=log_file.overflowed,
+            results=results,
+        )
+
+    async def _score(self, run: Run) -> Score:
+        try:
+            return await self._scorers.score(self._verifier, run)
+        except OSError as error:
+            raise self._logs.unavailable(error) from error
+
+    async def _crashed(self, cause: Exception) -> Score:
+        cut_short = Run(log=self._logs.path(self._log_id), status=KILLED, timed_out=True)
+        tail = (await self._score(cut_short)).output
+        return Score(
+            outcome=Outcome.CRASHED, error=f"the run died in each container: {cause}", output=tail
+        )
+
+
+async def _once(text: str) -> AsyncIterator[bytes]:
+    yield text.encode()

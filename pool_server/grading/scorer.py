@@ -1,0 +1,44 @@
+"""Scores runs in a process of its own, a request and a reply a line.
+
+Parsing a large log would hold the server's interpreter lock.
+"""
+
+import importlib.util
+import sys
+
+from pydantic import BaseModel
+
+from pool_protocol.errors import BadRequest
+from pool_protocol.verifiers import AnyVerifier, Run, Score
+
+
+class ScoreRequest(BaseModel):
+    verifier: AnyVerifier
+    run: Run | None = None
+    """With none, it only asks whether the verifier has its parser."""
+
+
+class ScoreResult(BaseModel):
+    score: Score | None = None
+    refusal: str = ""
+
+
+def _answer(request: ScoreRequest) -> ScoreResult:
+    try:
+        if request.run:
+            return ScoreResult(score=request.verifier.score(request.run))
+        request.verifier.check_parser()
+    except BadRequest as error:
+        return ScoreResult(refusal=str(error))
+    return ScoreResult()
+
+
+if __name__ == "__main__":
+    # These two `__init__` files take seconds to load Modal and more, which grading never uses.
+    for name in ("swebench", "swebench.harness"):
+        if spec := importlib.util.find_spec(name):
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+    replies, sys.stdout = sys.stdout, sys.stderr  # Some parsers print.
+    for line in sys.stdin:  # It ends with the server, however that dies.
+        result = _answer(ScoreRequest.model_validate_json(line))
+        print(result.model_dump_json(), file=replies, flush=True)

@@ -1,0 +1,102 @@
+"""Where an evaluation's sandboxes come from: fresh containers, or the agent's own."""
+
+import posixpath
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from pool_protocol.errors import OutcomeUnknown
+from pool_server.pool.blueprint import Blueprint
+from pool_server.pool.fleet import Container
+from pool_server.pool.pool import Pool
+from pool_server.pool.slot import Slot
+from pool_server.runtime import Ability, require
+from pool_server.sandbox.login import Login
+from pool_server.sandbox.sandbox import Sandbox
+from pool_server.sandbox.tree import Tree
+
+T = TypeVar("T")
+
+
+class Workplace:
+    """One container, for one run of the eval script."""
+
+    def __init__(self, pool: Pool, container: Container, cwd: str, env: dict[str, str]) -> None:
+        assert container.blueprint
+        self._pool = pool
+        self._key, self._leased_cwd = container.cache_key, container.blueprint.cwd
+        self._failed_pings = pool.health.failed_pings
+        self.sandbox: Sandbox = container.sandbox
+        self.cwd = posixpath.normpath(posixpath.join(self._leased_cwd, cwd))
+        self.env = env
+
+    def path(self, path: str) -> str:
+        return posixpath.join(self.cwd, path)
+
+    async def root(self) -> str | None:
+        """The `user` of a job that must run as root."""
+        if user := await self.sandbox.root_user():
+            require(self._pool.runtime, Ability.ROOT, "eval_script")
+        return user
+
+    async def login(self) -> Login:
+        return await self._pool.cache.learn_login(self._key, self.sandbox)
+
+    async def tree(self, user: str | None) -> Tree:
+        """Ask for it before anything has run in the container."""
+        cache = self._pool.cache
+        base = await cache.base(self._key, self.cwd, self._leased_cwd)
+        return Tree(
+            self.sandbox, base or await cache.learn_base(self._key, self.cwd, self.sandbox), user
+        )
+
+    async def vouch_for_a_timeout(self) -> None:
+        """Raises if a fault of ours may have made the script slow."""
+        await self._pool.health.check()
+        if self._pool.health.failed_pings != self._failed_pings:
+            raise OutcomeUnknown("the script may have been held up by the engine")
+
+
+Work = Callable[[Workplace], Awaitable[T]]
+
+
+class Source(Protocol):
+    @property
+    def containers(self) -> int:
+        """The most that one run may go through."""
+
+    async def use(self, work: Work[T]) -> T:
+        """Run `work` in the next container. It raises `ContainerLost` if that one dies."""
+
+
+@dataclass(frozen=True)
+class FreshContainers:
+    """It waits out a short fault of the engine, and then begins the work again."""
+
+    pool: Pool
+    slot: Slot
+    blueprint: Blueprint
+    cwd: str
+    env: dict[str, str]
+
+    @property
+    def containers(self) -> int:
+        return 0 if self.slot.closed else 8
+
+    async def use(self, work: Work[T]) -> T:
+        async def in_a_new_one() -> T:
+            container = await self.slot.fresh_container(self.blueprint)
+            return await work(Workplace(self.pool, container, self.cwd, self.env))
+
+        return await self.pool.health.wait_out(in_a_new_one)
+
+
+@dataclass(frozen=True)
+class InPlace:
+    """The agent's container, for a verifier that takes its state. There is no second try."""
+
+    place: Workplace
+    containers = 1
+
+    async def use(self, work: Work[T]) -> T:
+        return await work(self.place)

@@ -1,0 +1,171 @@
+"""`/evaluate`: finds the task, a slot and the source of sandboxes, and hands them to the grader."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field, replace
+
+from pool_protocol import wire
+from pool_protocol.errors import BadRequest, PoolError
+from pool_protocol.task import Environment, Task
+from pool_server.background import Background, Shared
+from pool_server.config.node import GradingSettings
+from pool_server.grading.run import Grader
+from pool_server.grading.source import FreshContainers, InPlace, Workplace
+from pool_server.grading.submission import Submission, submit_patch
+from pool_server.node.leasing import Leasing
+from pool_server.node.tasks import Tasks
+from pool_server.pool import handover
+from pool_server.pool.leases import Lease
+from pool_server.pool.planner import Plan
+from pool_server.pool.pool import Pool
+from pool_server.pool.terms import Phase, Terms
+from pool_server.records.journal import Journal
+
+
+@dataclass(frozen=True)
+class Evaluations:
+    settings: GradingSettings
+    pool: Pool
+    tasks: Tasks
+    leasing: Leasing
+    grader: Grader
+    journal: Journal
+    _identical: Shared[wire.Verdict] = field(default_factory=lambda: Shared(Background()))
+
+    async def evaluate(self, request: wire.EvaluateRequest) -> wire.Verdict:
+        """A patch needs nothing of its lease's container, so a lost lease can still be graded."""
+        leases = self.pool.leases
+        terms = leases.ended(request.lease_id or "")
+        if request.lease_id and not (terms and terms.phase is Phase.LOST):
+            with self.journal.holding(request.lease_id, "evaluate") as lease:
+                terms = lease.terms
+                task, submission = await self._check(request, terms)
+                if terms.phase is not Phase.LOST:
+                    return await self._in_lease(lease, request, task, submission)
+        task, submission = await self._check(request, terms)
+        if task.verifier.takes == "state":
+            raise leases.why_gone(request.lease_id or "")
+        if submission.rejection:
+            verdict = await self.grader.grade(task, submission, None)
+            self.journal.evaluated(None, request, task, verdict)
+            return verdict
+        lease = await self.pool.health.wait_out(lambda: self._lend(request, task, terms))
+        try:
+            with self.journal.holding(lease.id, "evaluate"):
+                return await self._in_lease(lease, request, task, submission)
+        finally:
+            leases.enter(lease, Phase.CLOSED)
+
+    async def stop(self) -> None:
+        await self._identical.stop()
+        await self.grader.scorers.close()
+
+    async def _check(
+        self, request: wire.EvaluateRequest, leased: Terms | None
+    ) -> tuple[Task, Submission]:
+        """All that can be refused before a container is spent."""
+        task = await self.tasks.to_grade(request, leased)
+        await self.grader.scorers.check(task.verifier)
+        guards = leased.guards if leased and not leased.for_evaluation else ()
+        if task.verifier.takes == "state":
+            _require_the_agents_container(request)
+            return task, Submission(guards=guards)
+        if self.settings.protect_tests if request.protect_tests is None else request.protect_tests:
+            guards += ("protect_tests",)
+        return task, await asyncio.to_thread(
+            submit_patch,
+            request.patch or "",
+            task.verifier,
+            guards,
+            may_be_empty=request.allow_empty_patch,
+        )
+
+    async def _lend(self, request: wire.EvaluateRequest, task: Task, lost: Terms | None) -> Lease:
+        """A lease that lasts for one evaluation."""
+        labels = wire.AllocateRequest(
+            instance_id=task.instance_id,
+            run=request.run or (lost.run if lost else None),
+            wait=request.wait,
+            for_evaluation=True,
+        )
+        (lease,) = await self.leasing.grant(labels, _for_container(task, lost), 1, "", stored=False)
+        return lease
+
+    async def _in_lease(
+        self, lease: Lease, request: wire.EvaluateRequest, task: Task, submission: Submission
+    ) -> wire.Verdict:
+        """Joins an identical evaluation of the lease, and waits its turn behind any other."""
+
+        async def in_turn() -> wire.Verdict:
+            async with lease.turn:
+                if submission.rejection:
+                    return await self.grader.grade(task, submission, None)
+                try:
+                    return await self._grade(lease, request, task, submission)
+                except PoolError:
+                    if lease.terms.phase in (Phase.CLOSED, Phase.EXPIRED):
+                        raise self.pool.leases.why_gone(lease.id) from None
+                    raise
+
+        verdict = await self._identical.run((lease.id, request.model_dump_json()), in_turn)
+        self.journal.evaluated(lease, request, task, verdict)
+        if request.release:
+            # Its write is not awaited, so that the verdict is stored first. After a crash between
+            # the two, a repeat must not find the lease closed and no reply.
+            self.pool.leases.enter(lease, Phase.CLOSED)
+        return verdict
+
+    async def _grade(
+        self, lease: Lease, request: wire.EvaluateRequest, task: Task, submission: Submission
+    ) -> wire.Verdict:
+        pool, wait = self.pool, self.pool.wait(request.wait)
+        # A lease that was lent for this request began in the request's folder.
+        cwd = request.cwd if request.lease_id and request.cwd else "."
+        env = pool.variables(task.environment.env)
+        async with contextlib.AsyncExitStack() as held:
+            if task.verifier.takes == "state":
+                container = await held.enter_async_context(handover.container(pool, lease))
+                return await self.grader.grade(
+                    task, submission, InPlace(Workplace(pool, container, cwd, env))
+                )
+
+            async def make_plan() -> Plan:
+                await pool.count_leftovers()
+                wanted = _for_container(task, lease.terms)
+                return await held.enter_async_context(
+                    pool.planner.plan(wanted, evaluation=True, wait=wait)
+                )
+
+            plan = await pool.health.wait_out(make_plan)
+            slot, warnings = await held.enter_async_context(
+                handover.slot(pool, lease, plan.blueprint, wait, for_good=request.release)
+            )
+            submission = replace(submission, warnings=(*submission.warnings, *warnings))
+            verdict = await self.grader.grade(
+                task, submission, FreshContainers(pool, slot, plan.blueprint, cwd, env)
+            )
+        verdict.image_id = plan.image.id if plan.image else ""
+        return verdict
+
+
+def _for_container(task: Task, leased: Terms | None) -> Environment:
+    """A lease's `setup` ran in the lease's folder, wherever the evaluation is to run."""
+    return task.environment.model_copy(update={"cwd": leased.graded_in.cwd} if leased else {})
+
+
+def _require_the_agents_container(request: wire.EvaluateRequest) -> None:
+    why = "the task grades the state of the agent's own container"
+    if not (request.lease_id and request.release):
+        raise BadRequest(f"lease_id: give it with `release`, since {why}")
+    for name in (
+        "patch",
+        "image",
+        "network",
+        "memory",
+        "cpus",
+        "setup",
+        "hide_future",
+        "protect_tests",
+    ):
+        if getattr(request, name):
+            raise BadRequest(f"{name}: cannot be obeyed, since {why}")

@@ -1,0 +1,147 @@
+"""Granting, renewing and ending leases."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from dataclasses import dataclass, replace
+
+import structlog
+
+from pool_protocol import wire
+from pool_protocol.errors import EngineUnavailable
+from pool_protocol.task import Environment
+from pool_server.config.node import LeaseSettings
+from pool_server.hosting.hosted import Hosting
+from pool_server.node.tasks import Tasks
+from pool_server.pool.leases import Lease
+from pool_server.pool.planner import Plan
+from pool_server.pool.pool import Pool
+from pool_server.pool.terms import Phase, Terms
+from pool_server.records.journal import Journal
+from pool_server.runtime import Ability, ImageInfo
+
+_HEARTBEAT_PATIENCE = 1
+
+
+@dataclass(frozen=True)
+class Leasing:
+    settings: LeaseSettings
+    pool: Pool
+    tasks: Tasks
+    hosting: Hosting
+    journal: Journal
+
+    async def allocate(
+        self, request: wire.AllocateRequest, count: int = 1, key: str = ""
+    ) -> list[Lease]:
+        """`key` is the Idempotency-Key. Leases remember it, in case a crash loses the reply."""
+        if granted := self.pool.leases.granted_under(key):
+            return granted
+        wanted = await self.tasks.environment(request)
+        if not request.is_evaluation:
+            return await self.grant(request, wanted, count, key)
+        # Existing trainers score any error here as a failed patch.
+        return await self.pool.health.wait_out(lambda: self.grant(request, wanted, count, key))
+
+    async def grant(
+        self,
+        request: wire.AllocateRequest,
+        wanted: Environment,
+        count: int,
+        key: str,
+        *,
+        stored: bool = True,
+    ) -> list[Lease]:
+        """All the leases or none. Those with a `port` come once their servers answer."""
+        pool, began, wait = self.pool, time.monotonic(), self.pool.wait(request.wait)
+        structlog.contextvars.bind_contextvars(instance_id=request.instance_id or "")
+        pool.require_open(evaluation=request.is_evaluation)
+        async with pool.planner.plan(wanted, evaluation=request.is_evaluation, wait=wait) as plan:
+            terms = [self._terms(request, wanted, plan, key) for _ in range(count)]
+            leases = await pool.grant(terms, wait, stored=stored)
+        if request.port:
+            await self._host(leases, plan.image, key)
+        for lease in leases:
+            self.journal.allocated(lease, time.monotonic() - began)
+        return leases
+
+    async def fork(self, request: wire.ForkRequest, key: str = "") -> list[Lease]:
+        if granted := self.pool.leases.granted_under(key):
+            return granted
+        began = time.monotonic()
+        with self.journal.holding(request.lease_id, "fork") as parent:
+            leases = await self.pool.fork(parent, request.count, self.pool.wait(request.wait), key)
+        for lease in leases:
+            self.journal.allocated(lease, time.monotonic() - began)
+        return leases
+
+    async def prewarm(self, request: wire.PrewarmRequest) -> wire.PrewarmReply:
+        pool, wanted = self.pool, await self.tasks.environment(request)
+        pool.require_open()
+        planning = pool.planner.plan(
+            wanted, evaluation=request.is_evaluation, wait=pool.wait(request.wait)
+        )
+        async with planning as plan:
+            ready = await pool.prewarm(plan.blueprint, request.count) if request.count else 0
+        return wire.PrewarmReply(ready=ready)
+
+    async def heartbeat(self, lease_id: str) -> None:
+        with self.journal.holding(lease_id, "heartbeat") as lease:
+            sandbox = lease.container.sandbox
+            if sandbox.connected or not lease.has_container or self.pool.health.fault:
+                return
+            # The lease is renewed whether or not the engine has time for us.
+            with contextlib.suppress(TimeoutError, EngineUnavailable):
+                async with asyncio.timeout(_HEARTBEAT_PATIENCE):
+                    await sandbox.check_alive()
+
+    async def close(self, request: wire.CloseRequest) -> wire.CloseReply:
+        leases = self.pool.leases
+        if request.lease_id:
+            chosen = [lease] if (lease := leases.open.get(request.lease_id)) else []
+        elif request.key:
+            chosen = leases.granted_under(request.key)
+        else:
+            chosen = [lease for lease in leases.open.values() if lease.terms.run == request.run]
+        await leases.close(chosen)
+        return wire.CloseReply(closed=len(chosen))
+
+    def _terms(
+        self, request: wire.AllocateRequest, wanted: Environment, plan: Plan, key: str
+    ) -> Terms:
+        blueprint, env = plan.blueprint, dict(wanted.env or {})
+        if request.port and Ability.IMAGES not in self.pool.runtime.abilities:
+            # Nobody can tell us the image's command, so it must be the first process.
+            spec = replace(blueprint.spec, env=tuple(self.pool.variables(env).items()))
+            blueprint = replace(blueprint, spec=spec, own_command=True)
+        return Terms(
+            image=wanted.image,
+            blueprint=blueprint,
+            graded_in=plan.graded_in,
+            evaluation_blueprint=plan.evaluation_blueprint,
+            ttl=request.ttl or self.settings.lease_ttl,
+            instance_id=request.instance_id or "",
+            run=request.run or "",
+            env=env,
+            guards=plan.guards,
+            for_evaluation=request.is_evaluation,
+            idempotency_key="" if request.port else key,  # Not until its server is up.
+            port=request.port,
+            secret=secrets.token_urlsafe(24) if request.port else "",
+        )
+
+    async def _host(self, leases: list[Lease], image: ImageInfo | None, key: str) -> None:
+        try:
+            with contextlib.ExitStack() as holds:
+                for lease in leases:
+                    await self.pool.use(holds.enter_context(self.pool.leases.hold(lease.id)))
+                starts = (self.hosting.start(lease, image) for lease in leases)
+                await asyncio.gather(*starts)
+            for lease in leases:
+                lease.terms.idempotency_key = key
+            await self.pool.leases.save(*leases)
+        except BaseException:
+            for lease in leases:
+                self.pool.leases.enter(lease, Phase.CLOSED)
+            raise

@@ -1,0 +1,87 @@
+"""The edge: from a request, with swe-rl's flat fields, to the task that it means."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from pool_protocol import wire
+from pool_protocol.errors import BadRequest
+from pool_protocol.fields import canonical
+from pool_protocol.task import Environment, Task
+from pool_protocol.verifiers import AnyVerifier, choose_verifier
+from pool_server.pool.terms import Terms
+from pool_tasks import TaskSet
+
+_LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
+_FLAT_FIELDS = {*_LISTS, "eval_script", "log_parser", "repo", "version", "eval_type"}
+
+
+class Tasks:
+    def __init__(self, known: TaskSet | None) -> None:
+        self._known = known
+        self.ids: Sequence[str] = known.ids if known else ()
+
+    async def find(self, instance_id: str) -> Task | None:
+        if self._known is None or instance_id not in self._known:
+            return None
+        return await asyncio.to_thread(self._known.get, instance_id)
+
+    async def environment(self, request: wire.ContainerRequest) -> Environment:
+        """The request's own fields, over those of the task that it names."""
+        instance_id = wire.task_id(request.instance_id or "")
+        return _environment(await self.find(instance_id), instance_id, request.image).updated(
+            request
+        )
+
+    async def to_grade(self, request: wire.EvaluateRequest, leased: Terms | None) -> Task:
+        """The request's fields count first, then the lease's, then the task's."""
+        instance_id = wire.task_id(request.instance_id or (leased.instance_id if leased else ""))
+        task, image = request.task or await self.find(instance_id), request.image
+        # A patch that passes on another task's image says nothing about this task.
+        if leased and not image and (not task or _same_name(task.image, leased.image)):
+            image = leased.graded_in.image
+        environment = _environment(task, instance_id, image)
+        if leased:
+            environment = environment.updated(
+                leased.graded_in.model_copy(update={"env": leased.env})
+            )
+        parts: dict[str, Any] = {
+            "environment": environment.updated(request),
+            "verifier": _verifier(request, task, instance_id),
+        }
+        whole = task.model_copy(update=parts) if task else Task(instance_id=instance_id, **parts)
+        if whole.refusal:
+            unknown = f"unknown task {instance_id}: " if instance_id and not task else ""
+            raise BadRequest(unknown + whole.refusal)
+        return whole
+
+
+def _environment(task: Task | None, instance_id: str, image: str | None) -> Environment:
+    if task:
+        return task.environment.model_copy(update={"image": image or task.image})
+    if image:
+        return Environment(image=image)
+    unknown = f"unknown task {instance_id}. " if instance_id else ""
+    raise BadRequest(f"image: {unknown}Give an image, or an instance_id from the pool's --tasks")
+
+
+def _same_name(image: str, other: str) -> bool:
+    """A mirror changes an image's registry and owner, but not its name or its tag."""
+    return canonical(image).rpartition("/")[2] == canonical(other).rpartition("/")[2]
+
+
+def _verifier(request: wire.EvaluateRequest, task: Task | None, instance_id: str) -> AnyVerifier:
+    given: dict[str, Any] = request.model_dump(include=_FLAT_FIELDS, exclude_none=True)
+    limit = request.model_dump(include={"timeout"}, exclude_unset=True)
+    if task and not given:
+        return task.verifier.model_copy(update=limit)
+    known = {"repo": task.repo, **dict(task.verifier)} if task else {}
+    fields = {"instance_id": instance_id} | known | given | limit
+    if not all(map(given.get, _LISTS)):  # Partial lists add to the task's, and replace nothing.
+        for name in _LISTS:
+            fields[name] = list(dict.fromkeys([*known.get(name, ()), *given.get(name, ())]))
+    verifier = choose_verifier(**fields)
+    asks_for_lists = request.log_parser or request.eval_type == "fail_only"
+    if asks_for_lists and not verifier.parser and request.FAIL_TO_PASS is None:
+        raise BadRequest("FAIL_TO_PASS: is missing, so log_parser and eval_type would do nothing")
+    return verifier
