@@ -112,23 +112,22 @@ def test_a_run_never_writes_over_its_predictions(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("model", ["gold", "noop", "breaks"])
-def test_the_real_predictions_get_the_official_verdicts(shared, tmp_path, model):
+@pytest.mark.parametrize(("turn", "model"), [(0, "gold"), (1, "noop"), (2, "breaks")])
+def test_the_real_predictions_get_the_official_verdicts(shared, tmp_path, turn, model):
+    """The models take the tasks in turn. tests/grading has the verdict of every pair."""
     source = shared / "tasks" / "predictions.jsonl"
     rows = map(json.loads, source.read_text().splitlines())
-    expected = {
-        row["instance_id"]: row["expected_resolved"]
-        for row in rows
-        if row["model_name_or_path"] == model
-    }
+    its_rows = [row for row in rows if row["model_name_or_path"] == model]
+    expected = {row["instance_id"]: row["expected_resolved"] for row in its_rows[turn::3]}
     tasks = shared / "tasks" / "tasks.jsonl"
     with closing(docker.from_env()) as client:
         for line in tasks.read_text().splitlines():
             if not client.api.images(image := json.loads(line)["image"]):
                 pytest.skip(f"needs the image {image}, which build.py beside the tasks builds")
-    kit.run("eval", "--tasks", tasks, "--predictions", source, "--model", model, "--out", tmp_path)
+    chosen = ["--model", model, *(f"--id={name}" for name in expected)]
+    kit.run("eval", "--tasks", tasks, "--predictions", source, *chosen, "--out", tmp_path)
     verdicts = {each["instance_id"]: each["verdict"] for each in results(tmp_path)}
-    assert len(expected) == 10
+    assert len(expected) >= 3
     assert {name: verdict["resolved"] for name, verdict in verdicts.items()} == expected
     assert {verdict["outcome"] for verdict in verdicts.values()} <= {"resolved", "tests_failed"}
     assert report(tmp_path)["resolved_ids"] == sorted(name for name in expected if expected[name])
