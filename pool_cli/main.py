@@ -7,21 +7,19 @@ from typing import Annotated
 import typer
 
 from pool_cli.close import close
+from pool_cli.dataset import Evaluate, Prefetch, Validate
 from pool_cli.demo import demo
 from pool_cli.doctor import doctor
 from pool_cli.drain import drain
-from pool_cli.evaluate import evaluate
 from pool_cli.leases import leases
 from pool_cli.logs import logs
-from pool_cli.mini import PASS_THROUGH, mini
-from pool_cli.prefetch import prefetch
+from pool_cli.mini import mini
 from pool_cli.status import status
 from pool_cli.terminal import visible
-from pool_cli.validate import validate
 from pool_protocol.errors import PoolError
 from pool_tasks import TaskError
 
-_TAKES_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
+_PASSES_FLAGS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app = typer.Typer(
     help="A container pool for training and evaluating coding agents.",
@@ -47,7 +45,7 @@ def _common(
     pass
 
 
-@app.command(add_help_option=False, context_settings=_TAKES_SETTINGS, rich_help_panel="Run")
+@app.command(add_help_option=False, context_settings=_PASSES_FLAGS_ON, rich_help_panel="Run")
 def serve(context: typer.Context) -> None:
     """Run a pool, or a gateway to several."""
     from pool_server.server import main  # Only this command pays for the server's imports.
@@ -56,13 +54,13 @@ def serve(context: typer.Context) -> None:
 
 
 app.command(rich_help_panel="Run")(demo)
-app.command("eval", rich_help_panel="Work through a dataset")(evaluate)
-app.command(rich_help_panel="Work through a dataset")(validate)
-app.command(rich_help_panel="Work through a dataset")(prefetch)
-app.command(context_settings=PASS_THROUGH, rich_help_panel="Work through a dataset")(mini)
+app.command("eval", rich_help_panel="Work through a dataset")(Evaluate)
+app.command(rich_help_panel="Work through a dataset")(Validate)
+app.command(rich_help_panel="Work through a dataset")(Prefetch)
+app.command(context_settings=_PASSES_FLAGS_ON, rich_help_panel="Work through a dataset")(mini)
 for command in (status, leases, logs, close, drain):
     app.command(rich_help_panel="Operate")(command)
-app.command(context_settings=_TAKES_SETTINGS, rich_help_panel="Operate")(doctor)
+app.command(context_settings=_PASSES_FLAGS_ON, rich_help_panel="Operate")(doctor)
 
 
 def main() -> None:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from pool_protocol.errors import PoolError
+from eval_scripts.local_pool import pool_url
+from pool_client import PoolError, SyncPool
 
-PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 _FAULTS_SHOWN = 10
 
 
@@ -25,8 +25,6 @@ def mini(
 
     Every other option is that of `mini-extra swebench`, such as --subset, --split, -m, -w and -o.
     """
-    from eval_scripts.local_pool import pool_url
-    from pool_client import SyncPool
     from pool_client.mini.batch import on_pool
 
     if importlib.util.find_spec("minisweagent") is None:
