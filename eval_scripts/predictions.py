@@ -6,7 +6,8 @@ from typing import Protocol
 
 from eval_scripts.selection import Selection
 from pool_tasks import TaskError, TaskSet, fields
-from pool_tasks.sources import Row, Source
+from pool_tasks.json_rows import Row
+from pool_tasks.sources import Source
 from pool_tasks.spool import Spool
 
 

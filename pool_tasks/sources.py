@@ -8,32 +8,20 @@ import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, Literal, NamedTuple, cast
+from typing import IO, Any
 
 import rapidjson
 
 from pool_protocol.errors import TaskError
+from pool_tasks.json_rows import JsonRows, Row
 from pool_tasks.scratch import scratch_file
 
 _BATCH = 64
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = {".json", ".jsonl", ".ndjson", ".parquet", ".gz", ".csv", ".txt"}
-_PIECE = 1 << 20
-"""A longer line is read in pieces, since it may hold the whole file."""
-_LOOKAHEAD = 200
-"""More members than a row has fields."""
-_BLANKS = " \t\n\ufeff"  # A byte order mark lands between rows when files are joined.
-_DECODER = json.JSONDecoder()
-
-
-class Row(NamedTuple):
-    number: int
-    """From 1: the line in JSON lines, and the row in any other format."""
-    value: Any
-    key: str | None = None
 
 
 class Source:
@@ -44,7 +32,7 @@ class Source:
         self.name = str(source)
         self.dataset = ""
         """The name on the Hub, where it is one."""
-        self._json = _JsonRows(parse_mode=rapidjson.PM_TRAILING_COMMAS)
+        self._json = JsonRows(parse_mode=rapidjson.PM_TRAILING_COMMAS)
         self._schema: Any = None
 
     @property
@@ -54,7 +42,7 @@ class Source:
         return ".jsonl" if self._json.layout == "lines" else ".json"
 
     def place(self, number: int) -> str:
-        return f"{'line' if self._json.layout == 'lines' else 'row'} {number}"
+        return f"{'line' if self.suffix == '.jsonl' else 'row'} {number}"
 
     def error(self, number: int, problem: object) -> TaskError:
         return TaskError(f"{self.name}, {self.place(number)}: {problem}")
@@ -157,106 +145,6 @@ class Source:
 
     def _needs_extra(self, kind: str) -> TaskError:
         return TaskError(f"{self.name}: reading {kind} needs `pip install 'swe-pool[datasets]'`")
-
-
-class _JsonRows(rapidjson.Decoder):
-    """Finds the rows in JSON lines, in a list, or in an object keyed by id.
-
-    The json module parses a row that is on one line. rapidjson parses the rest, and its hooks hand
-    over each row as it ends, so that a large document is never in memory whole.
-    """
-
-    layout: Literal["lines", "list", "keyed", None] = None
-
-    def load(self, name: str, text: IO[str], take: Callable[[Row], None]) -> None:
-        self._text, self._take, self._piece, self._unread = text, take, "", ""
-        self._members: list[tuple[str, Any]] = []
-        self._line, self._depth, self._rows = 1, 0, 0
-        try:
-            while piece := self._next_piece():
-                start = self._line
-                if piece := piece.lstrip(_BLANKS):
-                    self._parse(piece)
-        except UnicodeDecodeError as error:
-            line = self._line + error.object.count(b"\n", 0, error.start)
-            problem = f"the byte {error.object[error.start]:#x} is not {error.encoding.upper()}"
-            raise TaskError(f"{name}, line {line}: {problem}. Save the file in UTF-8") from None
-        except (ValueError, RecursionError) as error:
-            in_lines = self.layout == "lines" or (not self.layout and _is_row(self._members))
-            place = f"line {start}" if in_lines else f"row {self._rows + (len(self._members) or 1)}"
-            raise TaskError(f"{name}, {place}: not valid JSON: {error}") from None
-
-    def _parse(self, piece: str) -> None:
-        """Parse the document that starts with `piece`."""
-        line = self._line
-        if self.layout is None and piece[0] != "{":
-            self.layout = "list" if piece[0] == "[" else "lines"
-        if self.layout in ("list", "keyed") and piece[0] != "[{"[self.layout == "keyed"]:
-            raise ValueError(f"{piece[:30]!r} follows its end")
-        end = 0
-        with suppress(ValueError, RecursionError):
-            value, end = _DECODER.raw_decode(piece)
-        if end and (self.layout == "lines" or (not self.layout and _is_row(list(value.items())))):
-            self.layout, self._unread = "lines", piece[end:]
-        else:
-            self._unread = piece
-            value = self(cast(IO[str], self))
-        if self.layout == "lines":
-            self._take(Row(line, value))
-        elif self.layout == "list":
-            for number, item in enumerate(value, 1):
-                if item is not ...:  # It is no object, and `take` says so.
-                    self._take(Row(number, item))
-
-    def _next_piece(self) -> str:
-        piece, self._unread = self._unread, ""
-        if not piece:
-            self._line += self._piece.endswith("\n")
-            self._piece = piece = self._text.readline(_PIECE).removesuffix("\x1a")  # DOS's Ctrl-Z.
-        return piece
-
-    def _hand_over(self, value: Any, key: str | None = None) -> None:
-        self._rows += 1
-        self._take(Row(self._rows, value, key))
-
-    # rapidjson calls the rest.
-
-    def read(self, _size: int) -> str:
-        """Its input ends where the document does, since another may follow."""
-        closer = "]" if self.layout == "list" else "}"
-        if not (self._depth or self._unread) and self._piece.rstrip().endswith(closer):
-            return ""
-        lines = [line := self._next_piece()]
-        # Several lines a call, for speed. No document ends with a comma.
-        while line[-2:] == ",\n" and len(lines) < _BATCH:
-            self._line += 1
-            lines.append(line := self._text.readline(_PIECE))
-        self._piece = line
-        return "".join(lines)
-
-    def start_object(self) -> Any:
-        self._depth += 1
-        # A list is filled with pairs, so a key that comes twice is seen twice.
-        return self._members if self._depth == 1 and self.layout in (None, "keyed") else {}
-
-    def end_object(self, value: Any) -> Any:
-        self._depth -= 1
-        if self._depth == 0 and self.layout == "list":
-            self._hand_over(value)
-            return ...
-        if self._depth == 0 or len(self._members) > _LOOKAHEAD:
-            self.layout = self.layout or ("lines" if _is_row(self._members) else "keyed")
-            # Inside the object, its last member is still being filled.
-            while self.layout == "keyed" and len(self._members) > bool(self._depth):
-                key, row = self._members.pop(0)
-                self._hand_over(row, key)
-        return value if self._depth else dict(value)
-
-
-def _is_row(members: list[tuple[str, Any]]) -> bool:
-    """Tell a row from an object that holds all rows, by its first members."""
-    named = any(key in ("instance_id", "metadata") for key, _ in members)
-    return named or (bool(members) and not isinstance(members[0][1], dict))
 
 
 def _is_hub_name(name: str) -> bool:

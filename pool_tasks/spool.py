@@ -7,8 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from pool_protocol.errors import TaskError
+from pool_tasks.json_rows import Row
 from pool_tasks.scratch import no_room, scratch_file
-from pool_tasks.sources import Row, Source
+from pool_tasks.sources import Source
 
 _MAX_PROBLEMS = 10
 

@@ -7,7 +7,8 @@ from typing import Self
 from pool_protocol.errors import TaskError
 from pool_protocol.task import Task
 from pool_tasks.families import read_task
-from pool_tasks.sources import Row, Source
+from pool_tasks.json_rows import Row
+from pool_tasks.sources import Source
 from pool_tasks.spool import Spool
 
 

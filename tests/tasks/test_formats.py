@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pool_tasks import TaskError, TaskSet, sources
+from pool_tasks import TaskError, TaskSet, json_rows, sources
 from tests.tasks.rows import LAYOUTS, lines, row
 
 ROWS = [row(3), row(1), row(2)]
@@ -72,7 +72,7 @@ def test_every_value_is_kept_however_long_the_lines_are(tmp_path_factory, values
     rows = [{"instance_id": str(number), "value": value} for number, value in enumerate(values)]
     file, found = tmp_path_factory.getbasetemp() / "values.json", []
     file.write_bytes(LAYOUTS[layout](rows))
-    with mock.patch.object(sources, "_PIECE", piece):
+    with mock.patch.object(json_rows, "_PIECE", piece):
         sources.Source(file).read(found.append)
     assert repr([each.value["value"] for each in found]) == repr(values)
     if layout in ("lines", "CRLF", "UTF-16"):
@@ -129,6 +129,12 @@ def test_a_bad_row_in_a_list_is_named_by_its_number(file, bad):
     assert refusal(file).startswith(f"{file}, row 2: ")
 
 
+@pytest.mark.parametrize("bad", [7, None, [1]])
+def test_a_member_that_is_no_object_is_named_by_its_number(file, bad):
+    file.write_text(json.dumps({"a": row(1), "b": bad, "c": row(3)}))
+    assert refusal(file).startswith(f"{file}, row 2: a row must be an object")
+
+
 def test_files_that_are_joined_give_the_rows_of_both(file):
     for layout in ("no last newline", "jq output", "list", "keyed"):
         between = b"" if layout == "no last newline" else b"\n"
@@ -155,6 +161,7 @@ def test_several_bad_rows_are_named_at_once_but_not_thousands(file, layout):
     [
         (b"", "holds no tasks"),
         (b"[]", "holds no tasks"),
+        (b"{}", "holds no tasks"),
         (lines(ROWS).encode() + '{"a": "é"}'.encode("latin-1"), "line 4: the byte 0xe9 is not"),
         (json.dumps(ROWS).encode()[:-1], "row 4: not valid JSON"),
         (json.dumps(ROWS).encode() + b"\nDone.", "'Done.' follows its end"),
