@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from examples import trainer
 from pool_tasks import TaskSet
 from tests.batch.kit import save, task
@@ -9,6 +11,7 @@ from tests.support.paths import ROOT
 from tests.support.pools import clean_environment
 
 
+@pytest.mark.slow
 def test_the_example_runs_as_its_docstring_says(tmp_path, server):
     source = save(tmp_path / "tasks.jsonl", [task("a"), task("refused", eval_script=None)])
     output = subprocess.check_output(
