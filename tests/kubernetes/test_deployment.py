@@ -5,8 +5,10 @@ checkout and its packages mounted in.
 """
 
 import json
+import shutil
 import sys
 import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -18,10 +20,15 @@ from tests.support.paths import ROOT
 
 TOKEN = "a-token-for-this-test"
 STAND_IN = """
-ENV PYTHONPATH=/code:/packages
+ENV PYTHONPATH=/code:/packages LD_LIBRARY_PATH=/libraries
 ENTRYPOINT ["python3", "-c", "from pool_cli.main import main; main()"]
 """
-SOURCES = {"code": str(ROOT), "packages": sysconfig.get_path("purelib")}
+LIBRARIES = cluster.FOLDER / "libraries"
+SOURCES = {
+    "code": str(ROOT),
+    "packages": sysconfig.get_path("purelib"),
+    "libraries": str(LIBRARIES),
+}
 
 
 def volume(name, **source):
@@ -52,6 +59,9 @@ def deployment(image):
         pytest.skip("the stand-in image has Python 3.11, and runs this Python's packages")
     state = cluster.FOLDER / "state"
     state.mkdir(exist_ok=True)
+    LIBRARIES.mkdir(exist_ok=True)
+    # Some wheels need it. Any image with apt has it, and ours has no apt.
+    shutil.copy(next(Path("/usr/lib").glob("*-linux-gnu/libstdc++.so.6")), LIBRARIES)
     anywhere = [{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}]
     on_node = {"required": {"nodeSelectorTerms": anywhere}}
     objects = [
