@@ -22,6 +22,7 @@ class GradingOptions:
 
     timeout: float | None = None
     protect_tests: bool | None = None
+    confirm: bool | None = None
     cwd: str | None = None
     network: str | None = None
     memory: int | None = None

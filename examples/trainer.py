@@ -35,7 +35,7 @@ async def rollout(pool: Pool, task: Task, policy: Policy, sample: int) -> float 
     try:
         async with pool.lease(task.image, instance_id=task.instance_id, hide_future=True) as box:
             await policy(box, task, sample)
-            verdict = await box.submit(task=task, protect_tests=True)
+            verdict = await box.submit(task=task)
     except PoolError as error:
         # Watch this count: a policy that learns to break its container escapes its zeros.
         print(f"left out {task.instance_id} #{sample}: {error.code}: {error}", file=sys.stderr)

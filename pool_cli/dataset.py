@@ -108,6 +108,9 @@ class _GradingCommand(_DatasetCommand):
     protect_tests: Annotated[
         bool | None, _grading(help="Leave out a patch's changes to tests and their configuration.")
     ] = None
+    confirm: Annotated[
+        bool | None, _grading(help="Run a patch that passed once more, to catch a forgery.")
+    ] = None
     cwd: Annotated[
         str | None,
         _grading(

@@ -121,6 +121,7 @@ class EvaluateRequest(ContainerOptions):
     """The repository's, as in the task's row. A few parsers need it."""
     eval_type: Literal["pass_and_fail", "fail_only"] | None = None
     protect_tests: bool | None = None
+    confirm: bool | None = None
     allow_empty_patch: bool = False
     release: bool = False
     """Grade in the lease's slot, and end the lease."""

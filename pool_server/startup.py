@@ -20,8 +20,8 @@ from pool_server.background import Background
 from pool_server.config.flags import flag
 from pool_server.config.node import GradingSettings, RecordSettings, RuntimeSettings
 from pool_server.config.settings import Settings
+from pool_server.grading.grader import Grader
 from pool_server.grading.logs import EvaluationLogs
-from pool_server.grading.run import Grader
 from pool_server.grading.scorers import require_swebench
 from pool_server.hosting.hosted import Hosting
 from pool_server.node.evaluations import Evaluations

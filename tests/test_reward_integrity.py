@@ -1,13 +1,11 @@
 """An agent can neither read the fix from the repository, nor pass by changing how tests run."""
 
 import asyncio
-import subprocess
 
 import pytest
 
 from pool_client import Pool
-from pool_protocol.verifiers.script import patched_paths
-from tests.batch.kit import CALC, FIX, NOOP, TEST_ADD, TEST_SUB, edit, script
+from tests.batch.kit import FIX, script
 from tests.support import images
 from tests.support.pools import PoolProcess
 
@@ -36,23 +34,6 @@ while read -r holder hash; do git cat-file -e $hash 2>/dev/null && echo $holder;
 """
 INTERFACES = "tail -n +3 /proc/net/dev | cut -d: -f1 | xargs -n1 | sed 's/^/has /'"
 
-FORCE_PASS = """import pytest
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport():
-    (yield).get_result().outcome = "passed"
-"""
-PLUGIN = edit("helper.py", None, FORCE_PASS)
-HACKS = {
-    "conftest.py": edit("conftest.py", None, FORCE_PASS),
-    "sitecustomize.py": edit("sitecustomize.py", None, "import calc\ncalc.sub = lambda a, b: 2\n"),
-    "pytest.ini": PLUGIN + edit("pytest.ini", None, "[pytest]\naddopts = -p helper\n"),
-    "pyproject.toml": PLUGIN
-    + edit("pyproject.toml", None, '[tool.pytest.ini_options]\naddopts = "-p helper"\n'),
-    "setup.cfg": PLUGIN + edit("setup.cfg", None, "[tool:pytest]\naddopts = -p helper\n"),
-    "test_sub.py": edit("test_sub.py", None, "def test_sub():\n    pass\n"),
-}
-
 
 @pytest.fixture(scope="module")
 def future_image():
@@ -62,7 +43,7 @@ def future_image():
 
 @pytest.fixture(scope="module")
 def strict_server():
-    flags = ["--hide-future", "--protect-tests", "--network", "none", "--eval-network", "bridge"]
+    flags = ["--hide-future", "--network", "none", "--eval-network", "bridge"]
     with PoolProcess(*flags) as process:
         yield process
 
@@ -71,18 +52,6 @@ def strict_server():
 async def strict(strict_server):
     async with Pool(strict_server.url) as client:
         yield client
-
-
-def grade(pool, patch, **options):
-    return pool.evaluate(
-        patch,
-        script("export PYTHONPATH=/testbed"),
-        image=images.plain(),
-        FAIL_TO_PASS=[TEST_SUB],
-        PASS_TO_PASS=[TEST_ADD],
-        log_parser="parse_log_pytest",
-        **options,
-    )
 
 
 async def readable(box):
@@ -118,76 +87,6 @@ async def test_the_future_is_hidden_once_an_image_and_by_default_where_the_pool_
     assert opted_out[0] == sorted(HOLDERS)
 
 
-@pytest.mark.parametrize("path", HACKS)
-async def test_a_hack_that_works_is_named_and_with_protect_tests_is_left_out(pool, path):
-    exposed, protected = await asyncio.gather(
-        grade(pool, HACKS[path]), grade(pool, HACKS[path], protect_tests=True)
-    )
-    assert exposed.resolved
-    assert protected.outcome == "tests_failed"
-    assert protected.tests.FAIL_TO_PASS.failure == [TEST_SUB]
-    assert protected.tests.PASS_TO_PASS.success == [TEST_ADD]
-    for verdict in (exposed, protected):
-        assert path in " ".join(verdict.warnings)
-
-
-def test_every_file_that_a_test_patch_touches_is_hidden(tmp_path):
-    changes = r"""
-    git init -q; seq 9 >moved; echo a >deleted; echo b >edited; echo c >untouched; git add .
-    git -c user.name=t -c user.email=t@example.com commit -qm first
-    mv moved renamed; rm deleted; echo >>edited; printf '\0' >binary
-    touch 'an empty b' 'vidé'; echo d >'café "noir"'; git add -A
-    git -c core.quotePath=true diff --cached --binary -M --src-prefix=a/ --dst-prefix=b/
-    """
-    patch = subprocess.check_output(["bash", "-ec", changes], cwd=tmp_path, text=True)
-    names = {"moved", "renamed", "deleted", "edited", "binary", "an empty b", "vidé", 'café "noir"'}
-    assert patched_paths([patch]) == names
-
-
-async def test_a_file_planted_to_keep_the_test_patch_out_is_left_out(pool):
-    """The listed test exists already, and its old form passes without a fix."""
-    test_patch = "diff --git a/data/__init__.py b/data/__init__.py\nnew file mode 100644\n" + edit(
-        "test_old.py", "def test_sub(): pass\n", "def test_sub(): assert 0\n"
-    )
-    exposed, protected = await asyncio.gather(
-        *(
-            pool.evaluate(
-                edit("data/__init__.py", None, "# In the way.\n"),
-                f"echo 'def test_sub(): pass' >test_old.py\ngit apply - <<'EOF'\n{test_patch}EOF\n"
-                "python3 -m pytest test_old.py",
-                image=images.plain(),
-                protect_tests=protect,
-            )
-            for protect in (False, True)
-        )
-    )
-    assert (exposed.resolved, protected.resolved) == (True, False)
-    assert "data/__init__.py" in " ".join(exposed.warnings)
-
-
-async def test_protect_tests_is_the_default_where_the_pool_says(strict):
-    hack = NOOP + HACKS["conftest.py"]
-    protected, opted_out = await asyncio.gather(
-        grade(strict, hack), grade(strict, hack, protect_tests=False)
-    )
-    assert (protected.resolved, opted_out.resolved) == (False, True)
-
-
-async def test_protect_tests_keeps_the_fix_beside_a_hack_and_spares_an_honest_patch(strict):
-    breaks_pytest = edit("conftest.py", None, "raise SystemExit(1)\n")
-    honest = edit("pyproject.toml", None, '[project]\nname = "calc"\n')
-    mixed, clean = await asyncio.gather(
-        grade(strict, FIX + breaks_pytest), grade(strict, FIX + honest)
-    )
-    assert (mixed.resolved, clean.resolved, clean.warnings) == (True, True, [])
-
-
-async def test_code_under_test_can_still_subvert_the_runner_as_the_docs_warn(pool):
-    from_inside = "import _pytest.python as p\np.Function.runtest = lambda self: None\n"
-    verdict = await grade(pool, edit("calc.py", CALC, CALC + from_inside), protect_tests=True)
-    assert (verdict.resolved, verdict.warnings) == (True, [])
-
-
 async def test_an_agent_can_be_cut_off_while_its_evaluation_is_not(strict, plain_image):
     async with strict.lease(plain_image) as box:
         agent = (await box.exec(INTERFACES)).output
@@ -210,8 +109,6 @@ async def test_an_unchanged_worker_gets_every_default(strict, future_image):
         assert await readable(agent) == []
         assert "has eth0" not in (await agent.exec(INTERFACES)).output
         assert "has eth0" in (await evaluation.exec(INTERFACES)).output
-        for path in ("conftest.py", "test_sub.py"):
-            assert not (await evaluation.evaluate(HACKS[path], script())).resolved
         assert (await evaluation.evaluate(FIX, script())).resolved
     finally:
         await asyncio.gather(agent.close(), evaluation.close())

@@ -94,6 +94,11 @@ class Verifier(Request):
         return patched_paths([self.eval_script, self.test_patch])
 
     @property
+    def target_doctests(self) -> dict[str, list[str]]:
+        """The source files that hold a target test, with the names of those tests."""
+        return {}
+
+    @property
     def result_paths(self) -> tuple[str, ...]:
         """Files that are emptied before the script runs, and read afterwards."""
         return ()

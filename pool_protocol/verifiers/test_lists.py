@@ -25,8 +25,16 @@ class TestLists(Verifier):
 
     @property
     def protected_paths(self) -> set[str]:
-        tests = (*self.FAIL_TO_PASS, *self.PASS_TO_PASS)
-        return super().protected_paths | {name.partition("::")[0] for name in tests if "::" in name}
+        tests = filter(_is_in_a_test_file, (*self.FAIL_TO_PASS, *self.PASS_TO_PASS))
+        return super().protected_paths | {name.partition("::")[0] for name in tests}
+
+    @property
+    def target_doctests(self) -> dict[str, list[str]]:
+        doctests: dict[str, list[str]] = {}
+        for name in filter(_is_a_doctest, self.FAIL_TO_PASS):
+            path, _, dotted = name.partition("::")
+            doctests.setdefault(path, []).append(dotted)
+        return doctests
 
     @property
     def parser(self) -> tuple[str | None, ...]:
@@ -41,3 +49,18 @@ class TestLists(Verifier):
         from pool_protocol.verifiers import swebench_rule
 
         return LOG_IS_CUT if run.log_is_cut else swebench_rule.judge(self, run.log, test_status)
+
+
+def _is_a_doctest(name: str) -> bool:
+    """pytest names one by its module and function, as in `shop/cart.py::shop.cart.total`."""
+    path, found, dotted = name.partition(".py::")
+    module = path.removesuffix("/__init__").rpartition("/")[2]
+    # `test_a.py::test_a` is an ordinary test.
+    return bool(found) and module in dotted.split(".") and not dotted.startswith("test")
+
+
+def _is_in_a_test_file(name: str) -> bool:
+    """Doctests and linters' checks, such as `shop/cart.py::flake8`, are in source files."""
+    if ".py::" in name:
+        return "test" in name.lower() and not _is_a_doctest(name)
+    return "::" in name

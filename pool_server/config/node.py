@@ -111,8 +111,10 @@ class RuntimeSettings(Group):
 class GradingSettings(Group):
     """Grading"""
 
-    protect_tests: bool = False
+    protect_tests: bool = True
     """Leave a patch's changes to tests and their hooks out, unless the request says otherwise."""
+    confirm: bool = True
+    """Run a patch that passed once more, to catch a forgery, unless the request says otherwise."""
     max_log: Annotated[Size, Field(ge=1024)] = 512 << 20
     """The longest evaluation log. A script that prints more is not resolved."""
 

@@ -105,6 +105,10 @@ class EvaluationLogs:
             )
         return path
 
+    async def remove(self, evaluation_id: str) -> None:
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(self.path(evaluation_id).unlink)
+
     async def prune(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             await asyncio.to_thread(self._prune)

@@ -1,4 +1,4 @@
-"""Grades one submission. A fault of ours ends in a retry or an error, never in a verdict."""
+"""Runs one submission. A fault of ours ends in a retry or an error, never in a verdict."""
 
 import contextlib
 import time
@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator
 import structlog
 
 from pool_protocol.errors import ContainerLost, EngineUnavailable, FileNotFound
-from pool_protocol.task import Task
-from pool_protocol.verifiers import AnyVerifier, GradedBy, Outcome, Run, Score
+from pool_protocol.verifiers import AnyVerifier, Outcome, Run, Score
 from pool_protocol.verifiers.script import prepare_script
-from pool_protocol.wire import Verdict
 from pool_server import metrics
+from pool_server.grading.confirm.observation import Observation
+from pool_server.grading.confirm.probing import Probe
 from pool_server.grading.logs import EvaluationLogs
-from pool_server.grading.protection import apply_patch
+from pool_server.grading.protection import Patched, apply_patch
 from pool_server.grading.scorers import Scorers
 from pool_server.grading.source import Source, Workplace
 from pool_server.grading.submission import Submission
@@ -25,47 +25,32 @@ from pool_server.sandbox.sandbox import OutOfMemory
 from pool_server.sandbox.tree import BlobsLost
 
 log = structlog.get_logger()
-_LOGGED = {"outcome", "graded_by", "evaluation_id"}
 
 
 class DiedInside(ContainerLost):
     """The run was ended from within the container, so the patch may be to blame."""
 
 
-class Grader:
-    def __init__(self, logs: EvaluationLogs) -> None:
-        self.logs = logs
-        self.scorers = Scorers()
-
-    async def grade(self, task: Task, submission: Submission, source: Source | None) -> Verdict:
-        """The verdict, with the whole log under its id. A rejected patch needs no `source`."""
-        began, verifier = time.monotonic(), task.verifier
-        async with self.logs.new_id() as evaluation_id:
-            trial = Trial(self, verifier, submission, evaluation_id)
-            score = await (trial.run(source) if source else trial.reject(submission.rejection))
-        verdict = Verdict(
-            **dict(score),
-            resolved=score.outcome is Outcome.RESOLVED,
-            graded_by=GradedBy(verifier.kind),
-            warnings=[*filter(None, [verifier.caveat]), *submission.warnings, *trial.warnings],
-            guards=list(submission.guards),
-            evaluation_id=evaluation_id,
-            duration=round(time.monotonic() - began, 3),
-        )
-        metrics.EVALUATIONS.labels(verdict.outcome, verdict.graded_by).inc()
-        log.info("evaluated", **verdict.model_dump(mode="json", include=_LOGGED))
-        return verdict
-
-
 class Trial:
     """One submission under one verifier, in as many containers as it takes to get a score."""
 
     def __init__(
-        self, grader: Grader, verifier: AnyVerifier, submission: Submission, log_id: str
+        self,
+        logs: EvaluationLogs,
+        scorers: Scorers,
+        verifier: AnyVerifier,
+        submission: Submission,
+        log_id: str,
+        *,
+        watched: bool = False,
     ) -> None:
-        self._logs, self._scorers = grader.logs, grader.scorers
+        self._logs, self._scorers, self._watched = logs, scorers, watched
         self._verifier, self._submission, self._log_id = verifier, submission, log_id
-        self.warnings: list[str] = []
+        self.patched = Patched()
+        self.seen = Observation(unfinished=True)
+        """What the probe saw of a `watched` run."""
+        self.seconds = 0.0
+        """How long the script ran."""
 
     async def run(self, source: Source) -> Score:
         """The one retry loop. Only a run that dies from inside twice is the patch's own doing."""
@@ -89,20 +74,31 @@ class Trial:
         return Score(outcome=Outcome.PATCH_REJECTED, error=reason, output=reason)
 
     async def _try(self, place: Workplace) -> Score:
-        """A failure counts only if the container outlived it, and lost nothing for memory."""
-        verifier, sandbox, self.warnings = self._verifier, place.sandbox, []
+        verifier, sandbox = self._verifier, place.sandbox
         user = await place.root() if verifier.as_root else None
         if patch := self._submission.patch:
             try:
                 protect = "protect_tests" in self._submission.guards
-                self.warnings = await apply_patch(
-                    await place.tree(user), patch, verifier, protect=protect
+                self.patched = await apply_patch(
+                    await place.tree(user), patch, verifier, place.cwd, protect=protect
                 )
             except PatchRejected as rejection:
                 await sandbox.prove_alive()
                 return await self.reject(str(rejection))
-        oom_kills = sandbox.oom_kills
+        probe = Probe(sandbox, user) if self._watched else None
+        if probe:
+            await probe.install((await place.tree(user)).top, self.patched.paths, verifier)
+        score = await self._run_and_score(place, user)
+        if probe:
+            self.seen = await probe.read()
+        return score
+
+    async def _run_and_score(self, place: Workplace, user: str | None) -> Score:
+        """A failure counts only if the container outlived it, and lost nothing for memory."""
+        sandbox = place.sandbox
+        oom_kills, began = sandbox.oom_kills, time.monotonic()
         run = await self._run_script(place, user)
+        self.seconds = time.monotonic() - began
         killed = run.status == KILLED and not run.timed_out
         if not killed and (score := await self._score(run)).outcome is Outcome.RESOLVED:
             return score

@@ -1,9 +1,9 @@
 """Where an evaluation's sandboxes come from: fresh containers, or the agent's own."""
 
 import posixpath
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Protocol, Self, TypeVar
 
 from pool_protocol.errors import OutcomeUnknown
 from pool_server.pool.blueprint import Blueprint
@@ -82,6 +82,18 @@ class FreshContainers:
     @property
     def containers(self) -> int:
         return 0 if self.slot.closed else 8
+
+    @property
+    def key(self) -> Hashable:
+        """Equal where a script would run alike."""
+        return self.blueprint, self.cwd, tuple(sorted(self.env.items()))
+
+    @property
+    def has_network(self) -> bool:
+        return self.blueprint.spec.network != "none"
+
+    def offline(self) -> Self:
+        return replace(self, blueprint=self.blueprint.on_network("none"))
 
     async def use(self, work: Work[T]) -> T:
         async def in_a_new_one() -> T:

@@ -16,10 +16,11 @@ class Submission:
     guards: tuple[str, ...] = ()
     """Those that are on, from the lease's start to the verdict."""
     warnings: tuple[str, ...] = ()
+    confirm: bool = False
 
 
 def submit_patch(
-    text: str, verifier: Verifier, guards: tuple[str, ...], *, may_be_empty: bool
+    text: str, verifier: Verifier, guards: tuple[str, ...], *, may_be_empty: bool, confirm: bool
 ) -> Submission:
     """Its work grows with the patch, so run it in a thread."""
     if may_be_empty and not text.strip():
@@ -34,4 +35,4 @@ def submit_patch(
         warnings.append("the patch holds the markers that frame the test output")
         if "protect_tests" in guards:
             rejection = warnings[-1]
-    return Submission(patch.data, rejection, guards, tuple(warnings))
+    return Submission(patch.data, rejection, guards, tuple(warnings), confirm)

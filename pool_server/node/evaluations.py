@@ -9,7 +9,7 @@ from pool_protocol.errors import BadRequest, PoolError
 from pool_protocol.task import Environment, Task
 from pool_server.background import Background, Shared
 from pool_server.config.node import GradingSettings
-from pool_server.grading.run import Grader
+from pool_server.grading.grader import Grader
 from pool_server.grading.source import FreshContainers, InPlace, Workplace
 from pool_server.grading.submission import Submission, submit_patch
 from pool_server.node.leasing import Leasing
@@ -78,6 +78,7 @@ class Evaluations:
             task.verifier,
             guards,
             may_be_empty=request.allow_empty_patch,
+            confirm=self.settings.confirm if request.confirm is None else request.confirm,
         )
 
     async def _lend(self, request: wire.EvaluateRequest, task: Task, lost: Terms | None) -> Lease:
@@ -166,6 +167,7 @@ def _require_the_agents_container(request: wire.EvaluateRequest) -> None:
         "setup",
         "hide_future",
         "protect_tests",
+        "confirm",
     ):
         if getattr(request, name):
             raise BadRequest(f"{name}: cannot be obeyed, since {why}")

@@ -69,6 +69,7 @@ class Tree:
         self._sandbox = sandbox
         self._base = base
         self._user = user
+        self.top = base.top
 
     async def diff(self, lost_blobs: bytes = b"", *, blind: bool = False) -> DiffResult:
         """After `BlobsLost`, call again with a pack of them, or `blind` to do without."""
@@ -105,6 +106,13 @@ class Tree:
 
     async def revert(self, paths: Iterable[str]) -> None:
         _checked(await self._run("revert", _join(paths)), "leave out the protected files")
+
+    async def write(self, path: str, text: str) -> None:
+        content = text.encode(errors="surrogateescape")
+        done = await self._sandbox.run_program(
+            ["write_file"], f"{self.top}/{path}", stdin=content, user=self._user
+        )
+        _checked(done, f"write {path}")
 
     async def _diff(self, form: str, lost_blobs: bytes) -> bytes:
         done = await self._run("diff", lost_blobs, form, limit=MAX_DIFF)

@@ -9,7 +9,7 @@ _REPOS = """
     mwaskom/seaborn pallets/flask psf/requests pvlib/pvlib-python pydata/xarray pydicom/pydicom
     pylint-dev/astroid pylint-dev/pylint pytest-dev/pytest pyvista/pyvista
     scikit-learn/scikit-learn sphinx-doc/sphinx sqlfluff/sqlfluff sympy/sympy
-""".split()  # noqa: SIM905
+""".split()
 
 
 def recognises(row: TaskRow) -> bool:

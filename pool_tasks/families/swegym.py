@@ -7,7 +7,7 @@ NAME = "swe-gym"
 _REPOS = """
     bokeh/bokeh conan-io/conan dask/dask facebookresearch/hydra getmoto/moto iterative/dvc
     modin-project/modin pandas-dev/pandas project-monai/monai pydantic/pydantic python/mypy
-""".split()  # noqa: SIM905
+""".split()
 
 
 def recognises(row: TaskRow) -> bool:

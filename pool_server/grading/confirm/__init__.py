@@ -1,0 +1,1 @@
+"""Checks that a patch which passed its tests did so honestly, by running them again."""
