@@ -12,7 +12,7 @@ from pool_client import _background, _connections, _files
 from pool_client._retry import Policy, jittered
 from pool_client._transport import Call, Transport, log
 from pool_protocol import operations as op
-from pool_protocol.errors import ContainerLost, LeaseExpired, LeaseNotFound, PoolError
+from pool_protocol.errors import BadRequest, ContainerLost, LeaseExpired, LeaseNotFound, PoolError
 from pool_protocol.wire import AllocateReply, ExecResult, GroupReply, Verdict
 
 T = TypeVar("T")
@@ -87,6 +87,10 @@ class Box:
         """Stream `path` in the container to the local file `target`."""
         await _files.download(self._transport, self._file(path), Path(target))
 
+    async def narrow(self, allow: list[str], *, network: str | None = None) -> None:
+        """Cut the lease's `allow` to a part of it. `network="none"` takes `public` away too."""
+        await self._transport.call(op.NARROW, lease_id=self.lease_id, allow=allow, network=network)
+
     async def heartbeat(self) -> None:
         """Renew the lease, as every other call also does."""
         await self._transport.call(op.HEARTBEAT, lease_id=self.lease_id)
@@ -148,8 +152,13 @@ class Hold(Generic[T]):
 
     async def _ask(self, call: Call) -> list[AllocateReply]:
         if call.operation is op.ALLOCATE:
-            return [await self._transport.ask(AllocateReply, call)]
-        return (await self._transport.ask(GroupReply, call)).leases
+            grants = [await self._transport.ask(AllocateReply, call)]
+        else:
+            grants = (await self._transport.ask(GroupReply, call)).leases
+        if call.body and call.body.get("allow") and not grants[0].network:
+            await self._transport.close_quietly({"key": call.key or ""})
+            raise BadRequest("allow: this pool is too old to know it, and ignores it: upgrade it")
+        return grants
 
 
 async def _beat(transport: Transport, grant: AllocateReply, box: weakref.ref[Box]) -> None:

@@ -77,6 +77,7 @@ class SyncBox:
     write_file = _blocking(Box.write_file)
     upload = _blocking(Box.upload)
     download = _blocking(Box.download)
+    narrow = _blocking(Box.narrow)
     heartbeat = _blocking(Box.heartbeat)
     close = _blocking(Box.close)
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field
 
 from pool_protocol.fields import ImageName, Label, PathName, Request, Size, Text, Variables
+from pool_protocol.network import AllowList
 from pool_protocol.verifiers import AnyVerifier
 
 
@@ -15,6 +16,8 @@ class ContainerOptions(Request):
     cwd: PathName | None = None
     env: Variables | None = None
     network: Label | None = None
+    allow: AllowList | None = None
+    """Hosts or ranges, each with an optional port, to reach besides `none` or `public`."""
     memory: Size | None = None
     cpus: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
     setup: Text | None = None

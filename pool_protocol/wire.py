@@ -18,6 +18,7 @@ from pool_protocol.fields import (
     Variables,
     Wait,
 )
+from pool_protocol.network import AllowList
 from pool_protocol.task import ContainerOptions, Task
 from pool_protocol.verifiers import GradedBy, ListResults, Outcome
 
@@ -65,6 +66,13 @@ class LeaseRequest(Request):
 class ForkRequest(LeaseRequest):
     count: Count = 1
     wait: Wait | None = None
+
+
+class NarrowRequest(LeaseRequest):
+    allow: AllowList
+    """The new list. Each entry must lie within one that the lease has."""
+    network: Label | None = None
+    """`none` takes `public` away too."""
 
 
 class CloseRequest(Request):
@@ -148,6 +156,8 @@ class AllocateReply(Reply):
     node_url: str
     ttl: float
     url: str | None = None
+    network: str | None = None
+    """The one that the lease got."""
 
 
 class GroupReply(Reply):

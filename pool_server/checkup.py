@@ -1,24 +1,39 @@
-"""Whether this machine can run a pool with given settings. It changes nothing."""
+"""Whether this machine can run a pool with given settings.
+
+It leaves nothing behind but the image of the pool's helper container.
+"""
 
 import asyncio
 import errno
 import os
 import resource
+import secrets
 import shutil
 import socket
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from pool_client import EngineUnavailable, PoolError, SyncPool
+from pool_protocol.network import NONE, PUBLIC
 from pool_server.config.settings import Settings
 from pool_server.runtime.docker.engine import Engine, Lane
+from pool_server.runtime.docker.firewall.proof import try_policies
+from pool_server.runtime.docker.runtime import DockerRuntime
 from pool_server.startup import make_runtime
+
+if TYPE_CHECKING:
+    from pool_server.runtime.kubernetes.runtime import KubernetesRuntime
 
 _FILES_PER_CONTAINER = 4
 _BRIDGE_PORTS = 1000
 _ROOM_FOR_IMAGES = 50 << 30
+_PROOFS = {
+    NONE: "a container reached neither the host nor another container",
+    PUBLIC: "a container on the bridge reached neither the host nor another container",
+    "allow": "a container reached only its listed port, and nothing once narrowed",
+}
 _EXTRAS = {
     "swebench": ("swebench", "--tasks and grading by test lists"),
     "datasets": ("datasets", "Parquet files and Hugging Face datasets"),
@@ -38,7 +53,7 @@ def check_machine(settings: Settings) -> list[Finding]:
     if settings.exec_server_urls:
         own = [_node(url, settings) for url in settings.exec_server_urls]
     elif settings.runtime == "kubernetes":
-        own = [asyncio.run(_cluster(settings)), _state_folder(settings), *_extras(settings)]
+        own = [*asyncio.run(_cluster(settings)), _state_folder(settings), *_extras(settings)]
     else:
         own = [*asyncio.run(_engine(settings)), _state_folder(settings), *_extras(settings)]
     return [*own, _open_files(settings), _port(settings)]
@@ -69,20 +84,63 @@ async def _engine(settings: Settings) -> list[Finding]:
         cure = "vfs copies the whole image for each container: use the overlay2 storage driver."
         answering = Finding("engine", "warn", found, cure)
     root = info.get("DockerRootDir") if engine.endpoint.path else None
-    return [answering, _limits(info), _capacity(info, settings), _engine_disk(root, settings)]
+    findings = [answering, _limits(info), _capacity(info, settings), _engine_disk(root, settings)]
+    return findings + (await _networks(settings) if answering.result != "fail" else [])
 
 
-async def _cluster(settings: Settings) -> Finding:
+async def _networks(settings: Settings) -> list[Finding]:
+    findings: list[Finding] = []
+    runtime = make_runtime(settings, f"doctor-{secrets.token_hex(6)}")
+    assert isinstance(runtime, DockerRuntime)
     try:
-        runtime = make_runtime(settings, "doctor")
+        async for policy, wrongly_reached, proven in try_policies(runtime):
+            if wrongly_reached:
+                found = f"a container reached {' and '.join(wrongly_reached)}"
+                cure = "Do not train on it here. Try --oci-runtime runc, or another engine."
+                findings.append(Finding(f"net {policy}", "fail", found, cure))
+            elif proven:
+                findings.append(Finding(f"net {policy}", "ok", _PROOFS[policy]))
+            else:
+                found = "not proven: the trial's listeners cannot be reached from `bridge` at all"
+                cure = "No harm, if the host's firewall is meant to be that strict."
+                findings.append(Finding(f"net {policy}", "warn", found, cure))
+    except PoolError as error:
+        findings.append(_refused(list(_PROOFS)[min(len(findings), 2)], error, settings))
+    finally:
+        await runtime.close()
+    return findings
+
+
+def _refused(policy: str, error: PoolError, settings: Settings) -> Finding:
+    """Only a default that is refused keeps a pool from working."""
+    found, _, cure = str(error).removeprefix("network: ").rpartition(". ")
+    needed = policy in (settings.network, settings.eval_network)
+    return Finding(f"net {policy}", "fail" if needed else "warn", found or cure, found and cure)
+
+
+async def _policy(runtime: "KubernetesRuntime", network: str, settings: Settings) -> Finding:
+    try:
+        found = f"the NetworkPolicy {(await runtime.policy(network))['name']} is there"
+    except PoolError as error:
+        return _refused(network, error, settings)
+    if settings.kube_network_probe:
+        return Finding(f"net {network}", "ok", f"{found}, and each new pod will be tried")
+    cure = "Drop --no-kube-network-probe, so that a pod that it does not hold is refused."
+    return Finding(f"net {network}", "warn", f"{found}, but may be ignored", cure)
+
+
+async def _cluster(settings: Settings) -> list[Finding]:
+    try:
+        runtime = cast("KubernetesRuntime", make_runtime(settings, "doctor"))
         try:
             await runtime.ping()
+            policies = [await _policy(runtime, each, settings) for each in (NONE, PUBLIC)]
         finally:
             await runtime.close()
     except PoolError as error:
         cure = "Check --kube-config, --kube-context and --kube-namespace."
-        return Finding("cluster", "fail", str(error), cure)
-    return Finding("cluster", "ok", "it answers")
+        return [Finding("cluster", "fail", str(error), cure)]
+    return [Finding("cluster", "ok", "it answers"), *policies]
 
 
 def _node(url: str, settings: Settings) -> Finding:

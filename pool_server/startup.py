@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import importlib
+import os
 import shutil
 import time
 from collections.abc import AsyncIterator
@@ -19,6 +20,7 @@ from pool_server.api.app import make_app
 from pool_server.background import Background
 from pool_server.config.flags import flag
 from pool_server.config.node import GradingSettings, RecordSettings, RuntimeSettings
+from pool_server.config.proxies import proxies_and_indexes
 from pool_server.config.settings import Settings
 from pool_server.grading.grader import Grader
 from pool_server.grading.logs import EvaluationLogs
@@ -39,6 +41,7 @@ from pool_tasks import TaskSet
 log = structlog.get_logger()
 _ABILITY_FOR = {
     "pids_limit": Ability.PROCESS_LIMIT,
+    "network_allow": Ability.ALLOW,
     "oci_runtime": Ability.OCI_RUNTIME,
     "disk_budget": Ability.IMAGES,
     "registry_mirror": Ability.IMAGES,
@@ -99,7 +102,9 @@ def make_runtime(settings: Settings, pool_name: str) -> Runtime:
         raise PoolError(
             f"--runtime {name} needs its extra: pip install 'swe-pool[{name}]'"
         ) from error
-    runtime: Runtime = module.make(settings, pool_name)
+    usual = {"network_allow": proxies_and_indexes(os.environ, settings.env)}
+    filled = settings.model_copy(update=usual if settings.network_allow is None else {})
+    runtime: Runtime = module.make(filled, pool_name)
     for setting in settings.model_fields_set & _ABILITY_FOR.keys():
         require(runtime, _ABILITY_FOR[setting], flag(setting))
     return runtime

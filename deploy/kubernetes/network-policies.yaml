@@ -11,6 +11,45 @@ spec:
       swe-pool.network: none
   policyTypes: [Ingress, Egress]
 ---
+# `network: public`, also looked for by name. Add your nodes' and pods' ranges to `except` if they
+# are not private, and a rule for a private proxy or package index.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: swe-pool-public
+spec:
+  podSelector:
+    matchLabels:
+      swe-pool.network: public
+  policyTypes: [Ingress, Egress]
+  egress:
+    - to:
+        - ipBlock:
+            cidr: 0.0.0.0/0
+            except:
+              - 0.0.0.0/8
+              - 10.0.0.0/8
+              - 100.64.0.0/10
+              - 168.63.129.16/32
+              - 169.254.0.0/16
+              - 172.16.0.0/12
+              - 192.0.0.0/24
+              - 192.168.0.0/16
+              - 224.0.0.0/3
+        - ipBlock:
+            cidr: "::/0"
+            except: ["64:ff9b:1::/48", "fc00::/7", "fe80::/9", "ff00::/8"]
+    # The cluster's name servers, and NodeLocal DNSCache at its usual address.
+    - to:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: kube-system
+        - ipBlock:
+            cidr: 169.254.20.10/32
+      ports:
+        - {protocol: UDP, port: 53}
+        - {protocol: TCP, port: 53}
+---
 # Nothing dials a lease, not even another lease: the server reaches it through the API server.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -15,10 +15,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [create, get]
-  # To refuse `network: none` where the policy is missing.
+  # To refuse the networks `none` and `public` where a policy is missing.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    resourceNames: [swe-pool-no-network]
+    resourceNames: [swe-pool-no-network, swe-pool-public]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

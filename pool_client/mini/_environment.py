@@ -32,6 +32,7 @@ class PoolEnvironmentConfig(BaseModel):
 
     instance_id: str | None = None
     network: str | None = None
+    allow: list[str] | None = None
     memory: int | str | None = None
     cpus: float | None = None
     setup: str | None = None

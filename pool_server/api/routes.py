@@ -21,6 +21,7 @@ def _granted(http: web.Request, leases: list[Lease]) -> wire.GroupReply:
                 node_url=url,
                 ttl=lease.terms.ttl,
                 url=hosting.url(lease, url),
+                network=lease.terms.blueprint.spec.network,
             )
             for lease in leases
         ]
@@ -58,6 +59,7 @@ async def close(http: web.Request, asked: wire.CloseRequest) -> wire.CloseReply:
 
 
 handles(op.PREWARM)(lambda http, asked: http.app[NODE].leasing.prewarm(asked))
+handles(op.NARROW)(lambda http, asked: http.app[NODE].leasing.narrow(asked))
 handles(op.EXEC)(lambda http, asked: http.app[NODE].processes.execute(asked))
 handles(op.DIFF)(lambda http, asked: http.app[NODE].processes.diff(asked))
 handles(op.EVALUATE)(lambda http, asked: http.app[NODE].evaluations.evaluate(asked))

@@ -1,6 +1,7 @@
 """What the groups of settings share."""
 
 import json
+import re
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
@@ -15,7 +16,9 @@ class Group(BaseModel):
 
 def items(value: Any) -> Any:
     """Lists are separated by commas, and their flags may be repeated."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
+    if value is None:
+        return None
+    if isinstance(value, str) and re.match(r'\s*\[\s*["\]]', value):  # Not [fd00::1]:80.
         return json.loads(value)
     parts = [value] if isinstance(value, str) else value
     return [item.strip() for part in parts for item in str(part).split(",") if item.strip()]

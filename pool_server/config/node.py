@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_settings import NoDecode
 
 from pool_protocol.fields import Seconds, Size, Variables
+from pool_protocol.network import NONE, PUBLIC, AllowList
 from pool_server.config.group import Group, Words, items
 from pool_server.config.server import MEMORY, QueueSettings
 
@@ -33,7 +34,9 @@ def _variables(value: Any) -> Any:
 
 def _isolated(network: str) -> str:
     if network == "host" or ":" in network:
-        raise ValueError("a lease needs a network of its own: bridge, none, or one that you made")
+        raise ValueError(
+            "a lease needs a network of its own: none, public, bridge, or one that you made"
+        )
     return network
 
 
@@ -42,6 +45,7 @@ def _state_dir() -> Path:
 
 
 Network = Annotated[str, Field(min_length=1), AfterValidator(_isolated)]
+Networks = Annotated[list[Network], NoDecode, BeforeValidator(items)]
 Memory = Annotated[Size, Field(ge=MIN_MEMORY)]
 Cpus = Annotated[float, Field(ge=0.01, allow_inf_nan=False)]
 
@@ -79,12 +83,13 @@ class ContainerSettings(Group):
 
     env: Annotated[Variables, NoDecode, BeforeValidator(_variables)] = {}
     """Variables for every command and script, as `NAME=VALUE` or a JSON object."""
-    network: Network = "bridge"
-    """The network of a rollout's lease. `none` cuts it off."""
-    eval_network: Network = "bridge"
-    """The network of an evaluation and of a `setup` script."""
-    allow_networks: Annotated[list[Network], NoDecode, BeforeValidator(items)] = []
-    """Networks that a request may ask for, besides its default and `none`."""
+    network: Network = NONE
+    """The network of a rollout's lease: `none`, `public`, or one of the engine's."""
+    eval_network: Network = PUBLIC
+    """The network of an evaluation, a `setup` script and a lease with a `port`."""
+    allow_networks: Networks = [PUBLIC, "allow", "bridge"]
+    """What a request may ask for, besides its default and `none`. `allow` means allow lists.
+    Default: `public,allow,bridge`."""
     memory: Memory = min(8 << 30, MEMORY)
     """A container's memory limit. Default: 8g, or all that the machine has."""
     max_memory: Memory | None = None
@@ -104,6 +109,9 @@ class RuntimeSettings(Group):
 
     cap_add: Words = []
     """Capabilities for every container, such as `SYS_ADMIN` for browser tasks."""
+    network_allow: Annotated[AllowList | None, NoDecode, BeforeValidator(items)] = None
+    """What `public` reaches besides the internet, as `HOST[:PORT]` or `CIDR[:PORT]`. Default: the
+    proxies and package indexes in the server's environment and in `--env`."""
     pids_limit: Annotated[int, Field(ge=32)] = 4096
     """The most processes and threads in a container."""
 

@@ -162,6 +162,7 @@ def _require_the_agents_container(request: wire.EvaluateRequest) -> None:
         "patch",
         "image",
         "network",
+        "allow",
         "memory",
         "cpus",
         "setup",

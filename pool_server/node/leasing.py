@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import structlog
 
@@ -19,7 +19,8 @@ from pool_server.pool.planner import Plan
 from pool_server.pool.pool import Pool
 from pool_server.pool.terms import Phase, Terms
 from pool_server.records.journal import Journal
-from pool_server.runtime import Ability, ImageInfo
+from pool_server.runtime import Ability, ImageInfo, require
+from pool_server.runtime.network import require_narrower
 
 _HEARTBEAT_PATIENCE = 1
 
@@ -31,6 +32,7 @@ class Leasing:
     tasks: Tasks
     hosting: Hosting
     journal: Journal
+    _narrowing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def allocate(
         self, request: wire.AllocateRequest, count: int = 1, key: str = ""
@@ -57,7 +59,9 @@ class Leasing:
         pool, began, wait = self.pool, time.monotonic(), self.pool.wait(request.wait)
         structlog.contextvars.bind_contextvars(instance_id=request.instance_id or "")
         pool.require_open(evaluation=request.is_evaluation)
-        async with pool.planner.plan(wanted, evaluation=request.is_evaluation, wait=wait) as plan:
+        async with pool.planner.plan(
+            wanted, evaluation=request.is_evaluation, hosted=bool(request.port), wait=wait
+        ) as plan:
             terms = [self._terms(request, wanted, plan, key) for _ in range(count)]
             leases = await pool.grant(terms, wait, stored=stored)
         if request.port:
@@ -95,6 +99,25 @@ class Leasing:
             with contextlib.suppress(TimeoutError, EngineUnavailable):
                 async with asyncio.timeout(_HEARTBEAT_PATIENCE):
                     await sandbox.check_alive()
+
+    async def narrow(self, request: wire.NarrowRequest) -> wire.Reply:
+        """The lease's forks, and any container that replaces its own, are as narrow."""
+        pool, allow = self.pool, request.allow
+        require(pool.runtime, Ability.ALLOW, "narrow")
+        with self.journal.holding(request.lease_id, "narrow") as lease:
+            pool.health.require()
+            container = await pool.use(lease)
+            async with self._narrowing:  # Of two at once, the later could widen the earlier.
+                old = container.blueprint
+                assert old
+                network = request.network or old.spec.network
+                require_narrower(old.spec, network, allow)
+                if (new := old.on_network(network, allow)) != old:
+                    await pool.runtime.narrow(container.name, network, allow)
+                container.blueprint = new
+                lease.terms.blueprint = lease.terms.blueprint.on_network(network, allow)
+            await pool.leases.save(lease)
+        return wire.Reply()
 
     async def close(self, request: wire.CloseRequest) -> wire.CloseReply:
         leases = self.pool.leases

@@ -1,5 +1,6 @@
 """What a container is made from. Containers of equal blueprints can stand in for each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -30,5 +31,5 @@ class Blueprint:
         spec = replace(self.spec, image=image.id)
         return replace(self, spec=spec, lineage=(*self.lineage, image.id))
 
-    def on_network(self, network: str) -> Self:
-        return replace(self, spec=replace(self.spec, network=network))
+    def on_network(self, network: str, allow: Sequence[str] = ()) -> Self:
+        return replace(self, spec=replace(self.spec, network=network, allow=tuple(allow)))

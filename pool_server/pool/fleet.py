@@ -13,6 +13,7 @@ import structlog
 import tenacity
 
 from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError
+from pool_protocol.network import NONE
 from pool_server import metrics
 from pool_server.background import Background, outcome_of
 from pool_server.config.node import ContainerSettings
@@ -140,6 +141,9 @@ class Fleet:
         )
         if ending.status != 0:
             how = "timed out" if ending.timed_out else f"exited with {ending.status}"
+            offline = container.blueprint and container.blueprint.spec.network == NONE
+            if offline and step.name == "setup":
+                how += ', and had no network: for downloads, ask for `network: "public"`'
             raise BadRequest(f"{step.name}: the script {how}. Its output:\n{output.text()}")
 
     async def stop(self, grace: float) -> None:

@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 
 from pool_protocol.errors import BadRequest
 from pool_protocol.fields import DEFAULT_CWD, canonical
+from pool_protocol.network import NONE, PUBLIC
 from pool_protocol.task import Environment
 from pool_server.config.node import MIN_MEMORY, ContainerSettings
 from pool_server.pool.blueprint import Blueprint, Step
 from pool_server.pool.images import Images
-from pool_server.runtime import Ability, ContainerSpec, ImageInfo, Runtime
+from pool_server.runtime import Ability, ContainerSpec, ImageInfo, Runtime, require
+from pool_server.runtime.network import require_reachable
 from pool_server.sandbox.programs import program
 
 Build = Callable[[Blueprint, Step, str, float], Awaitable[ImageInfo]]
@@ -36,32 +38,37 @@ class Planner:
         self, settings: ContainerSettings, runtime: Runtime, images: Images, build: Build
     ) -> None:
         self._settings = settings
+        self._runtime = runtime
         self._abilities = runtime.abilities
         self._images = images
         self._build = build
 
     @contextlib.asynccontextmanager
     async def plan(
-        self, wanted: Environment, *, evaluation: bool, wait: float
+        self, wanted: Environment, *, evaluation: bool, wait: float, hosted: bool = False
     ) -> AsyncIterator[Plan]:
         """Obeys or refuses each field of `wanted`. The plan's images stay while the block lasts."""
         settings = self._settings
         cwd = posixpath.normpath(posixpath.join("/", wanted.cwd or DEFAULT_CWD))
-        blueprint, info = Blueprint(self._spec(wanted, evaluation), cwd), None
+        usual = settings.eval_network if evaluation or hosted else settings.network
+        blueprint, info = Blueprint(self._spec(wanted, usual), cwd), None
         # Scripts are the worker's, not the agent's, and may need the network that it is denied.
-        script_network = wanted.network or settings.eval_network
+        for_setup = wanted.network or settings.eval_network
+        listed = blueprint.spec.allow if for_setup in (NONE, PUBLIC) else ()
         with contextlib.ExitStack() as pins:
 
             async def after(blueprint: Blueprint, step: Step) -> Blueprint:
                 if Ability.SNAPSHOTS not in self._abilities:
                     return replace(blueprint, steps=(*blueprint.steps, step))
                 require_no_volume(info, cwd, step.name)
+                # Not the network: a patch is graded on another, with the same result of `setup`.
                 recipe = json.dumps([blueprint.spec.image, step.script, cwd, settings.env])
                 name = self._images.made_name(
                     step.name, hashlib.sha256(recipe.encode()).hexdigest()[:32]
                 )
                 pins.enter_context(self._images.pinned(name))
-                builder = replace(blueprint.on_network(script_network), needs_base=False)
+                network = (for_setup, listed) if step.name == "setup" else (NONE, ())
+                builder = replace(blueprint.on_network(*network), needs_base=False)
                 made = await self._images.obtain(
                     name, lambda: self._build(builder, step, name, wait)
                 )
@@ -83,7 +90,7 @@ class Planner:
             by_default = settings.hide_future and not evaluation
             if hidden := by_default if wanted.hide_future is None else wanted.hide_future:
                 blueprint = await after(blueprint, Step("hide_future", program("hide_future")))
-            agents_own = {} if evaluation else {"network": None, "hide_future": None}
+            agents_own = {} if evaluation else dict.fromkeys(("network", "allow", "hide_future"))
             yield Plan(
                 blueprint,
                 wanted.model_copy(update=same | agents_own),
@@ -92,16 +99,24 @@ class Planner:
                 ("hide_future",) if hidden else (),
             )
 
-    def _spec(self, request: Environment, evaluation: bool) -> ContainerSpec:
+    def _spec(self, request: Environment, usual_network: str) -> ContainerSpec:
         settings = self._settings
-        usual = settings.eval_network if evaluation else settings.network
-        network = request.network or usual
-        allowed = dict.fromkeys((usual, "none", *settings.allow_networks))
-        if network not in allowed:
+        network, allow = request.network or usual_network, tuple(request.allow or ())
+        offered = dict.fromkeys((usual_network, NONE, *settings.allow_networks))
+        if network not in offered or network == "allow":
+            names = ", ".join(name for name in offered if name != "allow")
             raise BadRequest(
-                f"network: this pool allows {', '.join(allowed)}, not {network!r} "
-                "(--allow-networks)"
+                f"network: this pool allows {names}, not {network!r} (--allow-networks)"
             )
+        if allow:
+            require(self._runtime, Ability.ALLOW, "allow")
+            require_reachable(allow)
+            if "allow" not in offered:
+                raise BadRequest("allow: this pool takes no allow lists (--allow-networks)")
+            if network not in (NONE, PUBLIC):
+                raise BadRequest(
+                    f"allow: give it only with network `none` or `public`, not {network!r}"
+                )
         memory = settings.memory if request.memory is None else request.memory
         most_memory = settings.max_memory or settings.memory
         if request.memory is None:
@@ -113,9 +128,8 @@ class Planner:
         most_cpus = settings.max_cpus or settings.cpus
         if request.cpus and request.cpus > most_cpus:
             raise BadRequest(f"cpus: must be at most {most_cpus:g} (--max-cpus)")
-        return ContainerSpec(
-            request.image, network, memory, request.cpus or min(settings.cpus, most_cpus)
-        )
+        cpus = request.cpus or min(settings.cpus, most_cpus)
+        return ContainerSpec(request.image, network, memory, cpus, allow=allow)
 
 
 def require_no_volume(image: ImageInfo | None, cwd: str, action: str) -> None:

@@ -26,6 +26,7 @@ class Ability(Enum):
     ROOT = "run as root in an image whose USER is another"
     PROCESS_LIMIT = "limit a container's processes"
     OCI_RUNTIME = "choose an OCI runtime"
+    ALLOW = "enforce an allow list, or narrow a lease's network"
     PACING = "pace its own creates and removals"
 
 
@@ -39,6 +40,8 @@ class ContainerSpec:
     cpus: float
     env: tuple[tuple[str, str], ...] = ()
     """For the image's own command, where that is the first process."""
+    allow: tuple[str, ...] = ()
+    """What it reaches besides, under `none` or `public`. Each is a `Destination`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +135,9 @@ class Runtime(Protocol):
 
         After any failure the caller removes it by name.
         """
+
+    async def narrow(self, name: str, network: str, allow: Sequence[str]) -> None:
+        """Cut a running container's reach to a part of what it has. It needs `Ability.ALLOW`."""
 
     async def remove(self, name: str) -> None:
         """Return only once the container and its volumes are gone, or never were."""

@@ -43,7 +43,8 @@ def engine(root):
 @pytest.fixture(scope="module")
 def tuned(engine):
     flags = (
-        "--memory 256m --max-memory 512m --cpus 1 --max-cpus 1.5 --pids-limit 100 --network none "
+        "--memory 256m --max-memory 512m --cpus 1 --max-cpus 1.5 --pids-limit 100 "
+        "--allow-networks none "
         "--env LAYER=operator --env ONLY=operator --cap-add sys_ptrace --oci-runtime other"
     )
     with PoolProcess(*flags.split(), engine=engine) as server:
@@ -153,18 +154,19 @@ def test_a_leased_container_cannot_call_the_pool(engine, start_pool, plain_image
         inner = shlex.join(command("/close", lease_id=lease_id))
         return post("/exec", lease_id=lease_id, command=inner)["output"]
 
-    leased = post("/allocate", image=plain_image)["lease_id"]
+    leased = post("/allocate", image=plain_image, network="bridge")["lease_id"]
     assert from_inside(leased).startswith("403 ")
     server.restart()
     assert "a leased container may not call the pool" in from_inside(leased)
-    cut_off = post("/allocate", image=plain_image, network="none")["lease_id"]
+    cut_off = post("/allocate", image=plain_image)["lease_id"]
     assert "Network is unreachable" in from_inside(cut_off)
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("runsc"), reason="needs gVisor's runsc")
 async def test_an_episode_runs_under_gvisor(engine, start_pool, plain_image):
-    pool = Pool(start_pool("--oci-runtime", "runsc", engine=engine).url, patience=0)
+    server = start_pool("--oci-runtime", "runsc", "--eval-network", "none", engine=engine)
+    pool = Pool(server.url, patience=0)
     async with pool.lease(plain_image) as box:
         assert "gVisor" in (await box.exec("dmesg")).output
         assert (await box.exec("setsid sleep 99 & sleep 99", timeout=1)).timed_out

@@ -68,6 +68,7 @@ class KubernetesPool(PoolProcess):
         defaults = {
             "SWE_POOL_RUNTIME": "kubernetes",
             "SWE_POOL_KUBE_CONFIG": str(POOL_CREDENTIALS),
+            "SWE_POOL_KUBE_NETWORK_PROBE": "false",  # This cluster ignores NetworkPolicies.
             "SWE_POOL_KUBE_PULL_POLICY": "Never",
             "SWE_POOL_KUBE_CPU_REQUEST": "0.01",
             "SWE_POOL_KUBE_MEMORY_REQUEST": "16m",

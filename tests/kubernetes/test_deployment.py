@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from pool_client import Pool, Unauthorized
+from pool_client import BadRequest, Pool, Unauthorized
 from tests.kubernetes import cluster
 from tests.kubernetes.cluster import kubectl
 from tests.support import images
@@ -95,7 +95,10 @@ async def test_the_deployment_serves_and_its_leases_outlive_its_pod(deployment, 
     with pytest.raises(Unauthorized):
         await Pool(url, "wrong").status()
     pool = Pool(url, TOKEN)
-    lease_id = (await pool.request("POST", "/allocate", {"image": image}))["lease_id"]
+    with pytest.raises(BadRequest, match="this cluster does not enforce 'none'"):
+        await pool.request("POST", "/allocate", {"image": image})
+    unfiltered = {"image": image, "network": "bridge"}
+    lease_id = (await pool.request("POST", "/allocate", unfiltered))["lease_id"]
     await pool.attach(lease_id).exec("echo kept >note")
 
     kubectl("delete", "pod", "--selector=app.kubernetes.io/name=swe-pool")

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import random
+import subprocess
 import uuid
 from contextlib import AsyncExitStack
 
@@ -41,6 +42,7 @@ async def connect(image):
     defaults = {
         "kube_config": cluster.POOL_CREDENTIALS,
         "kube_pull_policy": "Never",
+        "kube_network_probe": False,
         "kube_cpu_request": 0.01,
         "kube_memory_request": "16m",
     }
@@ -179,6 +181,24 @@ async def test_no_network_is_refused_where_the_policy_is_missing(connect, image)
     runtime = connect(kube_config=cluster.FOLDER / "admin.yaml", kube_namespace="default")
     with pytest.raises(BadRequest, match="NetworkPolicy"):
         await start(runtime, image, network="none")
+
+
+async def test_a_pod_is_handed_out_only_once_it_cannot_reach_the_server(connect, image):
+    runtime = connect(kube_network_probe=True)
+    with pytest.raises(BadRequest, match=r"does not enforce 'public'.*network plugin"):
+        await start(runtime, image, network="public")
+
+    # This stands in for a plugin that enforces the policy. It is in the cluster's own namespace.
+    rule = ["INPUT", "--in-interface=cni0", "--protocol=tcp", "--syn", "--jump=DROP"]
+    subprocess.run(["iptables", "--insert", *rule], check=True)
+    try:
+        pod = await start(runtime, image, network="public")
+    finally:
+        subprocess.run(["iptables", "--delete", *rule], check=True)
+    found = json.loads(kubectl("get", "pod", pod, "--output=json"))["metadata"]
+    policy = json.loads(kubectl("get", "networkpolicy", "swe-pool-public", "--output=json"))
+    assert policy["spec"]["podSelector"]["matchLabels"].items() <= found["labels"].items()
+    assert found["ownerReferences"][0]["uid"] == policy["metadata"]["uid"]
 
 
 async def test_a_command_runs_as_the_user_asked_for(runtime, pod):

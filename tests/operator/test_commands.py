@@ -131,8 +131,10 @@ def test_a_mistake_gets_a_message_and_no_traceback(story, arguments, token, comp
     assert complaint in result.stderr and "Traceback" not in result.stderr
 
 
-def test_doctor_passes_a_working_machine_and_changes_nothing(story, tmp_path):
+@pytest.mark.slow
+def test_doctor_passes_a_working_machine_and_changes_nothing(story, start_engine, tmp_path):
     flags = ("--state-dir", tmp_path / "state", "--min-free-disk", "1m")
+    flags += ("--docker-host", start_engine().host)  # Its containers dial each other.
     result = swe_pool("doctor", "--port", story.server.port, *flags, cwd=tmp_path)
     assert result.returncode == 0, result.stdout
     assert "a pool is serving" in result.stdout

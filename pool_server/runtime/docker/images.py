@@ -20,6 +20,8 @@ from pool_protocol.errors import (
 from pool_server.runtime import ImageInfo, ImageStore
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 
+HELPER_REPOSITORY = "localhost/swe-pool-helper"
+_UNLISTED = ("<none>:", f"{HELPER_REPOSITORY}:")
 _THROTTLED = ("toomanyrequests", "too many requests", "rate limit")
 _MISSING = (
     "not found",
@@ -65,7 +67,7 @@ class DockerImages(ImageStore):
     async def ids(self) -> dict[str, str]:
         images = await self._engine.call(Lane.QUICK, lambda api: api.images())
         tagged = ((tag, image["Id"]) for image in images for tag in image.get("RepoTags") or ())
-        return {tag: image_id for tag, image_id in tagged if tag != "<none>:<none>"}
+        return {tag: image_id for tag, image_id in tagged if not tag.startswith(_UNLISTED)}
 
     async def remove(self, name: str) -> bool:
         try:

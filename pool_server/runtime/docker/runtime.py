@@ -7,13 +7,18 @@ from typing import Any
 import docker
 
 from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable
+from pool_protocol.network import NONE, PUBLIC
 from pool_server.config.docker import DockerSettings
 from pool_server.runtime import POOL_LABEL, Ability, ContainerSpec, ContainerState, Stream
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
+from pool_server.runtime.docker.firewall import Firewall, Rules
+from pool_server.runtime.docker.firewall.helper import Helper
 from pool_server.runtime.docker.images import DockerImages
 from pool_server.runtime.docker.stream import ExecStream
 
 _CPU_PERIOD = 100_000
+_FILTERED_LABEL = "swe-pool.filtered"
+_RESTARTED = "it was restarted from outside the pool, which lost its network's rules"
 
 
 class DockerRuntime:
@@ -27,18 +32,42 @@ class DockerRuntime:
         self._settings = settings
         self._cap_add = [name.upper().removeprefix("CAP_") for name in settings.cap_add]
         self.images = DockerImages(self._engine, settings.registry_mirror)
+        self.helper = Helper(self._engine, self.images, pool_name, settings.oci_runtime)
+        self._firewall = Firewall(
+            self._engine, self.helper, self._cap_add, settings.network_allow or ()
+        )
 
     async def ping(self) -> None:
         await self._engine.call(Lane.HEALTH, lambda api: api.ping())
 
     async def create(self, name: str, spec: ContainerSpec, main: Sequence[str]) -> ContainerState:
+        filtered = spec.network == PUBLIC or spec.allow
+        rules = await self._firewall.plan(spec.network, spec.allow) if filtered else None
+        config = self._config(name, spec, main, rules)
+        # A filtered container starts on no network, since even its bash may be an agent's work.
+        # Only Docker lets it leave `none` later, and only Podman lets it start with none named.
+        if rules:
+            config["HostConfig"]["NetworkMode"] = "bridge" if self.helper.on_podman else NONE
+
         def create_and_start(api: docker.APIClient) -> dict[str, Any]:
-            api.create_container_from_config(self._config(spec, main), name)
+            api.create_container_from_config(config, name)
+            if rules and self.helper.on_podman:
+                api.disconnect_container_from_network(name, "bridge")
             api.start(name)
             return dict(api.inspect_container(name))
 
+        def connect(api: docker.APIClient) -> dict[str, Any]:
+            if not self.helper.on_podman:
+                api.disconnect_container_from_network(name, NONE)
+            api.connect_container_to_network(name, "bridge")
+            return dict(api.inspect_container(name))
+
         try:
-            return _state(await self._engine.call(Lane.CONTAINERS, create_and_start))
+            found = await self._engine.call(Lane.CONTAINERS, create_and_start)
+            if rules:
+                await self._firewall.install(found, rules)
+                found = await self._engine.call(Lane.CONTAINERS, connect)
+            return _state(found)
         except Refusal as refusal:
             if refusal.mentions("executable file") and refusal.mentions(main[0]):
                 raise BadRequest(f"the image has no {main[0]}, which the pool needs") from refusal
@@ -49,6 +78,11 @@ class DockerRuntime:
             ):
                 raise BadRequest(f"the container cannot start: {refusal.explanation}") from refusal
             raise
+
+    async def narrow(self, name: str, network: str, allow: Sequence[str]) -> None:
+        if (found := await self._describe(name)) is None:
+            raise ContainerLost("the container was removed")
+        await self._firewall.narrow(found, network, allow)
 
     async def remove(self, name: str) -> None:
         for _ in range(50):
@@ -67,13 +101,8 @@ class DockerRuntime:
         raise EngineUnavailable(f"the engine has not finished removing {name}")
 
     async def inspect(self, name: str) -> ContainerState | None:
-        try:
-            found = await self._engine.call(Lane.QUICK, lambda api: api.inspect_container(name))
-        except Refusal as refusal:
-            if refusal.http_status == 404:
-                return None
-            raise
-        return _state(found)
+        found = await self._describe(name)
+        return _state(found) if found else None
 
     async def containers(self) -> list[ContainerState]:
         ours: dict[str, Any] = {"label": f"{POOL_LABEL}={self._pool_name}"}
@@ -90,12 +119,14 @@ class DockerRuntime:
         ]
 
     async def open_stream(self, name: str, argv: Sequence[str], user: str | None) -> Stream:
+        def create_exec(api: docker.APIClient) -> str:
+            created = api.exec_create(name, list(argv), stdin=True, user=user or "")
+            if _lost_its_rules(api.inspect_container(name)):
+                raise ContainerLost(_RESTARTED)
+            return str(created["Id"])
+
         try:
-            created = await self._engine.call(
-                Lane.QUICK,
-                lambda api: api.exec_create(name, list(argv), stdin=True, user=user or ""),
-            )
-            stream = ExecStream(self._engine, created["Id"])
+            stream = ExecStream(self._engine, await self._engine.call(Lane.QUICK, create_exec))
             await stream.start()
         except Refusal as refusal:
             if user and refusal.mentions("unable to find"):
@@ -106,18 +137,36 @@ class DockerRuntime:
         return stream
 
     async def close(self) -> None:
+        await self.helper.close()
         self._engine.close()
 
-    def _config(self, spec: ContainerSpec, main: Sequence[str]) -> dict[str, Any]:
+    async def _describe(self, name: str) -> dict[str, Any] | None:
+        try:
+            return dict(
+                await self._engine.call(Lane.QUICK, lambda api: api.inspect_container(name))
+            )
+        except Refusal as refusal:
+            if refusal.http_status == 404:
+                return None
+            raise
+
+    def _config(
+        self, name: str, spec: ContainerSpec, main: Sequence[str], rules: Rules | None
+    ) -> dict[str, Any]:
+        # On no network the engine lists no address for the container's own name.
+        alone = spec.network == NONE and not rules
+        names = rules.names if rules else {name: ["127.0.0.1"]} if alone else {}
         return {
+            "Hostname": name if alone else "",
             "Image": spec.image,
             "Entrypoint": list(main),
             "Cmd": [],
-            "Labels": {POOL_LABEL: self._pool_name},
+            "Labels": {POOL_LABEL: self._pool_name, _FILTERED_LABEL: "yes" if rules else "no"},
             "Healthcheck": {"Test": ["NONE"]},
             "StopSignal": "SIGKILL",  # The first process ignores the rest.
             "HostConfig": {
                 "NetworkMode": spec.network,
+                "ExtraHosts": [f"{host}:{at}" for host in names for at in names[host]],
                 "Memory": spec.memory,
                 "MemorySwap": spec.memory,
                 "CpuPeriod": _CPU_PERIOD,
@@ -136,10 +185,18 @@ class DockerRuntime:
 make = DockerRuntime
 
 
+def _lost_its_rules(found: dict[str, Any]) -> bool:
+    """A container that is started again has a new network namespace."""
+    filtered = (found["Config"].get("Labels") or {}).get(_FILTERED_LABEL) == "yes"
+    return filtered and not found["State"]["FinishedAt"].startswith("0001")
+
+
 def _state(found: dict[str, Any]) -> ContainerState:
     state = found["State"]
     networks = (found["NetworkSettings"].get("Networks") or {}).values()
     running = bool(state["Running"] or state.get("Paused"))
+    if running and _lost_its_rules(found):
+        return ContainerState(found["Name"].lstrip("/"), found["Id"], False, reason=_RESTARTED)
     # The flag stays set after any child's death, so a container stopped later still shows it.
     out_of_memory = not running and bool(state.get("OOMKilled"))
     return ContainerState(

@@ -13,14 +13,13 @@ _HIGH_WATER = 1 << 20
 _START_BODY = b'{"Detach":false,"Tty":false}'
 
 
-class ExecStream(asyncio.Protocol):
-    """Implements `Stream` over a hijacked `POST /exec/ID/start`."""
+class Hijacked(asyncio.Protocol):
+    """A POST whose connection becomes the standard streams of a process."""
 
     _transport: asyncio.Transport
 
-    def __init__(self, engine: Engine, exec_id: str) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._exec_id = exec_id
         self._pieces: deque[bytes] = deque()
         self._queued = 0
         self._pending = b""
@@ -30,11 +29,11 @@ class ExecStream(asyncio.Protocol):
         self._writable.set()
         self.closed = False
 
-    async def start(self) -> None:
+    async def open(self, path: str, body: bytes = b"") -> None:
         try:
             async with asyncio.timeout(Lane.QUICK.value[1]):
                 await self._connect()
-                await self._upgrade()
+                await self._upgrade(path, body)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
@@ -59,20 +58,6 @@ class ExecStream(asyncio.Protocol):
         self._frame_left -= len(data)
         return self._frame_stream, data
 
-    async def exit_status(self) -> int | None:
-        # The engine can end the stream a moment before it records the status.
-        for pause in (0, 0.02, 0.1, 0.3, 1):
-            await asyncio.sleep(pause)
-            try:
-                state: dict[str, Any] = await self._engine.call(
-                    Lane.QUICK, lambda api: api.exec_inspect(self._exec_id)
-                )
-            except EngineUnavailable:
-                return None
-            if not state["Running"] and state["ExitCode"] is not None:
-                return int(state["ExitCode"])
-        return None
-
     def close(self) -> None:
         if hasattr(self, "_transport"):
             self._transport.abort()
@@ -85,13 +70,13 @@ class ExecStream(asyncio.Protocol):
         else:
             await loop.create_connection(lambda: self, at.host, at.port, ssl=at.tls)
 
-    async def _upgrade(self) -> None:
+    async def _upgrade(self, path: str, body: bytes) -> None:
         head = (
-            f"POST /v{self._engine.api_version}/exec/{self._exec_id}/start HTTP/1.1\r\n"
+            f"POST /v{self._engine.api_version}/{path} HTTP/1.1\r\n"
             "Host: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(_START_BODY)}\r\n\r\n"
+            f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         )
-        await self.write(head.encode() + _START_BODY)
+        await self.write(head.encode() + body)
         while b"\r\n\r\n" not in self._pending:
             if not await self._receive():
                 raise ConnectionResetError("it hung up")
@@ -133,3 +118,28 @@ class ExecStream(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._writable.set()
+
+
+class ExecStream(Hijacked):
+    """Implements `Stream`."""
+
+    def __init__(self, engine: Engine, exec_id: str) -> None:
+        super().__init__(engine)
+        self._exec_id = exec_id
+
+    async def start(self) -> None:
+        await self.open(f"exec/{self._exec_id}/start", _START_BODY)
+
+    async def exit_status(self) -> int | None:
+        # The engine can end the stream a moment before it records the status.
+        for pause in (0, 0.02, 0.1, 0.3, 1):
+            await asyncio.sleep(pause)
+            try:
+                state: dict[str, Any] = await self._engine.call(
+                    Lane.QUICK, lambda api: api.exec_inspect(self._exec_id)
+                )
+            except EngineUnavailable:
+                return None
+            if not state["Running"] and state["ExitCode"] is not None:
+                return int(state["ExitCode"])
+        return None

@@ -9,9 +9,10 @@ import json
 import os
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 from kubernetes_asyncio.client import Configuration
@@ -124,6 +125,17 @@ class Api:
                     )
                 except aiohttp.WSServerHandshakeError as error:
                     return f"the API server answered {error.status}"
+
+    async def own_address(self) -> str:
+        """This machine's address on its way to the cluster."""
+        _, options = await self._prepare("")
+        server, loop = urlsplit(options["url"]), asyncio.get_running_loop()
+        with _unavailable_on_failure():  # Connecting a datagram socket sends nothing.
+            route, _ = await loop.create_datagram_endpoint(
+                asyncio.DatagramProtocol, remote_addr=(server.hostname or "", server.port or 443)
+            )
+        with closing(route):
+            return str(route.get_extra_info("sockname")[0])
 
     async def close(self) -> None:
         if self._client:

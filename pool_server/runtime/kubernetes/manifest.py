@@ -49,10 +49,10 @@ def pod_manifest(
     settings: KubernetesSettings,
     pool: str,
 ) -> dict[str, Any]:
-    if spec.network not in ("bridge", "none"):
+    if spec.network not in ("none", "public", "bridge"):
         raise BadRequest(
             f"network {spec.network!r} does not exist on Kubernetes: "
-            "use 'bridge' for the cluster's network, or 'none'"
+            "use 'none', 'public', or 'bridge' for the cluster's network"
         )
     added = [capability.upper().removeprefix("CAP_") for capability in settings.cap_add]
     container = {

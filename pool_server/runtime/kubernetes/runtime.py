@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from importlib.resources import files
+from typing import Any
 
 from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError, PoolFull
 from pool_server.config.kubernetes import KubernetesSettings
@@ -17,15 +18,15 @@ from pool_server.runtime import (
     ContainerState,
     ImageStore,
     Stream,
+    require,
 )
 from pool_server.runtime.kubernetes.api import CALL_SECONDS, Api, Refusal
 from pool_server.runtime.kubernetes.manifest import CONTAINER, pod_manifest, pool_label
+from pool_server.runtime.kubernetes.network import POLICY_NAMES, policy_as_owner, require_enforced
 from pool_server.runtime.kubernetes.status import CANNOT_EXECUTE, Pod, read_pod
 from pool_server.runtime.kubernetes.stream import BUFFER_BYTES, PROTOCOL, ExecStream
 from pool_server.runtime.kubernetes.watch import PODS, PodWatch
 
-NO_NETWORK_POLICY = "swe-pool-no-network"
-POLICIES = "/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies"
 LAUNCH = files(__package__).joinpath("launch.sh").read_text()
 USER_REFUSED = 125
 """The status with which launch.sh turns down a user."""
@@ -66,8 +67,8 @@ class KubernetesRuntime:
 
     async def create(self, name: str, spec: ContainerSpec, main: Sequence[str]) -> ContainerState:
         manifest = pod_manifest(name, spec, main, settings=self._settings, pool=self._pool)
-        if spec.network == "none":
-            await self._require_policy()
+        if filtered := spec.network in POLICY_NAMES:
+            manifest["metadata"]["ownerReferences"] = [await self.policy(spec.network)]
         deadline = time.monotonic() + self._settings.kube_schedule_timeout
         while True:
             try:
@@ -79,7 +80,20 @@ class KubernetesRuntime:
                 if not isinstance(error, PoolFull) or time.monotonic() > deadline:
                     raise error from None
             await asyncio.sleep(RECHECK_SECONDS)
-        return await self._started(name)
+        state = await self._started(name)
+        if filtered and self._settings.kube_network_probe:
+            await require_enforced(
+                spec.network,
+                await self._api.own_address(),
+                lambda argv: self.open_stream(name, argv, None),
+            )
+        return state
+
+    async def narrow(self, name: str, network: str, allow: Sequence[str]) -> None:
+        require(self, Ability.ALLOW, "narrow")
+
+    async def policy(self, network: str) -> dict[str, Any]:
+        return await policy_as_owner(self._api, network)
 
     async def remove(self, name: str) -> None:
         # A dead node never confirms the first. If it returns, it stops the pods that it lacks.
@@ -146,17 +160,6 @@ class KubernetesRuntime:
             raise
         ours = pod["metadata"].get("labels", {}).get(POOL_LABEL) == self._pool
         return read_pod(pod) if ours else None
-
-    async def _require_policy(self) -> None:
-        try:
-            await self._api.call("GET", f"{POLICIES}/{NO_NETWORK_POLICY}")
-        except Refusal as refusal:
-            if refusal.reason != "NotFound":
-                raise
-            raise BadRequest(
-                f"network 'none' needs the NetworkPolicy {NO_NETWORK_POLICY} in the pool's "
-                "namespace: apply deploy/kubernetes/network-policies.yaml"
-            ) from None
 
     async def _started(self, name: str) -> ContainerState:
         settings = self._settings

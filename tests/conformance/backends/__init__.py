@@ -15,6 +15,7 @@ class Backend(Protocol):
     """Whether one process that passes the memory limit ends its whole container."""
     can_become_root: bool
     """Whether a command can run as root in an image whose user is another."""
+    has_allow_lists: bool
 
     def pool(self, *flags: str) -> AbstractContextManager[PoolProcess]:
         """A running pool on this runtime. Its `containers()` must ask the runtime itself."""

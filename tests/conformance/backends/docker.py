@@ -10,6 +10,7 @@ from tests.support.pools import PoolProcess
 class DockerBackend:
     kills_whole_containers = False
     can_become_root = True
+    has_allow_lists = True
 
     def __init__(self, client):
         self._api = client.api

@@ -12,6 +12,7 @@ class KubernetesBackend:
     # With cgroup v2, the kubelet has the kernel kill all of a container's processes together.
     kills_whole_containers = Path("/sys/fs/cgroup/cgroup.controllers").exists()
     can_become_root = False
+    has_allow_lists = False
 
     def pool(self, *flags):
         return cluster.KubernetesPool(*flags)
