@@ -8,9 +8,8 @@ from rich.table import Table
 
 from pool_cli import terminal
 from pool_cli.terminal import duration, plain, table, toned
-from pool_protocol.records import ActivityReply, Span, Timing
+from pool_protocol.records import ActivityReply, Span, Timing, add_up
 from pool_protocol.wire import NodeStatus, StatusReply
-from pool_server.records.merge import add_up
 
 _STAGES = {
     "queue": "waiting for a slot",

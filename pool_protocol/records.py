@@ -1,5 +1,7 @@
 """What a pool remembers, as its read-only routes give it. Times are seconds since the epoch."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -173,3 +175,30 @@ class ActivityReply(Reply):
     """The oldest first. One in which nothing happened is left out."""
     unreachable: list[str] | None = None
     """Set by a gateway: the nodes whose figures are missing."""
+
+
+def add_up(at: int, intervals: Sequence[Interval]) -> Interval:
+    timings: dict[str, list[Timing]] = {}
+    for interval in intervals:
+        for name, timing in interval.timings.items():
+            timings.setdefault(name, []).append(timing)
+    return Interval(
+        at=at,
+        timings={
+            name: Timing(
+                seconds=sum(part.seconds for part in parts),
+                counts=_sum(part.counts for part in parts),
+            )
+            for name, parts in timings.items()
+        },
+        outcomes=_sum(each.outcomes for each in intervals),
+        errors=_sum(each.errors for each in intervals),
+        peaks=_sum(each.peaks for each in intervals),
+    )
+
+
+def _sum(counts: Iterable[dict[str, int]]) -> dict[str, int]:
+    total = Counter[str]()
+    for each in counts:
+        total.update(each)
+    return dict(total)

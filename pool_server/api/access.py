@@ -6,25 +6,25 @@ import hashlib
 import hmac
 import ipaddress
 from collections.abc import Callable, Container
-from typing import TypeVar
+from functools import partial
 from urllib.parse import urlsplit
 
 from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
 from pydantic import SecretStr
 
 from pool_protocol.errors import Forbidden, Unauthorized
 from pool_protocol.operations import Level
 from pool_server.config.server import AccessSettings, is_loopback
 
-H = TypeVar("H", bound=Callable[..., object])
 
-
-def needs(level: Level) -> Callable[[H], H]:
+def needs(level: Level) -> Callable[[Handler], Handler]:
     """Mark a handler that needs less than full access."""
 
-    def mark(handler: H) -> H:
-        handler.access_level = level  # type: ignore[attr-defined]
-        return handler
+    def mark(handler: Handler) -> Handler:
+        copy = partial(handler)  # One handler may serve routes of several levels.
+        copy.access_level = level  # type: ignore[attr-defined]
+        return copy
 
     return mark
 

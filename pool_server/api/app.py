@@ -1,5 +1,7 @@
 """A node's HTTP application."""
 
+from collections.abc import Container
+
 from aiohttp import web
 
 from pool_server.api import files, routes  # noqa: F401 - They register their handlers.
@@ -7,16 +9,24 @@ from pool_server.api.access import Access
 from pool_server.api.binder import NODE, node_routes
 from pool_server.api.middleware import guard
 from pool_server.api.openenv import add_openenv
-from pool_server.api.operator import add_page_routes
+from pool_server.api.operator import openapi, page
+from pool_server.api.relay import close_sockets_on_shutdown
 from pool_server.config.server import AccessSettings
 from pool_server.node.node import Node
 
 
-def make_app(node: Node, settings: AccessSettings) -> web.Application:
-    access = Access(settings, node.pool.fleet.addresses)
+def base_app(settings: AccessSettings, container_addresses: Container[str] = ()) -> web.Application:
+    """What a node and a gateway share: access checks, the live page and `/openapi.json`."""
+    access = Access(settings, container_addresses)
     app = web.Application(middlewares=[guard(access)], client_max_size=settings.max_body)
+    app.add_routes([*page.routes(), *openapi.routes])
+    close_sockets_on_shutdown(app)
+    return app
+
+
+def make_app(node: Node, settings: AccessSettings) -> web.Application:
+    app = base_app(settings, node.pool.fleet.addresses)
     app[NODE] = node
     app.add_routes(node_routes())
-    add_page_routes(app)
     add_openenv(app)
     return app

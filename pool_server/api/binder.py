@@ -29,13 +29,9 @@ def handles(operation: Operation[Q, R]) -> Callable[[Handle[Q, R]], Handle[Q, R]
 
 
 def route(operation: Operation[Any, Any], handler: Handler) -> web.RouteDef:
-    @needs(operation.level)
-    async def at_its_level(request: web.Request) -> web.StreamResponse:
-        return await handler(request)
-
     # A HEAD of a file would read all of it.
     options = {"allow_head": operation.gives == JSON} if operation.method == "GET" else {}
-    return web.route(operation.method, operation.path, at_its_level, **options)
+    return web.route(operation.method, operation.path, needs(operation.level)(handler), **options)
 
 
 def node_routes() -> Iterator[web.RouteDef]:

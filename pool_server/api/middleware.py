@@ -45,6 +45,14 @@ def guard(access: Access) -> Middleware:
     return guarded
 
 
+def as_pool_error(error: Exception) -> PoolError:
+    """Any other error is a bug. It is logged, and the caller learns only its type."""
+    if isinstance(error, PoolError):
+        return error
+    log.error("call failed", exc_info=error)
+    return PoolError(f"the pool failed with {type(error).__name__}: see its log")
+
+
 def note_error(error: PoolError) -> None:
     metrics.ERRORS.labels(error.code if error.code != "pool_unreachable" else "internal").inc()
     say = log.warning if error.status >= 500 or error.status in (409, 410) else log.info
@@ -54,10 +62,7 @@ def note_error(error: PoolError) -> None:
 def _failure(request: web.Request, error: Exception) -> web.Response:
     if isinstance(error, ConnectionError) and not _connected(request):
         raise asyncio.CancelledError from error
-    if not isinstance(error, PoolError):
-        log.error("call failed", exc_info=error)
-        error = PoolError(f"the pool failed with {type(error).__name__}: see its log")
-    note_error(error)
+    note_error(error := as_pool_error(error))
     if request.get(REPLY_BEGUN) and request.transport:
         # Part of a reply has gone out. Only a broken connection tells that it is not whole.
         request.transport.abort()

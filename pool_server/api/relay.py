@@ -11,7 +11,7 @@ from aiohttp import WSCloseCode, WSMsgType, hdrs, web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from pool_protocol.errors import PoolError, TooLarge
+from pool_protocol.errors import PoolError
 from pool_server.api.bodies import body_pieces, read_body
 from pool_server.api.middleware import REPLY_BEGUN
 
@@ -43,11 +43,10 @@ class _Refused(Exception):
         self.reply, self.body = reply, body
 
 
-def relay_session(connector: aiohttp.BaseConnector | None = None) -> aiohttp.ClientSession:
+def relay_session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
     """A session that adds, keeps, unpacks and follows nothing."""
     return aiohttp.ClientSession(
-        # A kept connection may be reset just as a POST goes out, and a POST is never sent twice.
-        connector=connector or aiohttp.TCPConnector(limit=0, force_close=True),
+        connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT),
@@ -113,8 +112,6 @@ async def _relay_call(
     sent: Headers,
     adjust: Callable[[Headers], None],
 ) -> web.StreamResponse:
-    if (request.content_length or 0) > (limit := request.client_max_size):
-        raise TooLarge(f"the body is past this pool's limit of {limit} bytes (--max-body)")
     body: Any = body_pieces(request) if request.body_exists else None
     if sent.popall(hdrs.CONTENT_ENCODING, None):
         # aiohttp unpacks it, and not every server takes a body of unknown length.
@@ -150,7 +147,7 @@ async def _relay_socket(
         )
         await near.prepare(request)
         request[REPLY_BEGUN] = True
-        request.app.get(_SOCKETS, WeakSet[web.WebSocketResponse]()).add(near)
+        request.app[_SOCKETS].add(near)
         # A pump each way, since aiohttp answers pings only while somebody receives.
         async with asyncio.TaskGroup() as pumps:
             pumps.create_task(_pump(near, far))

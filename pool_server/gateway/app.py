@@ -7,9 +7,7 @@ import structlog
 from aiohttp import web
 
 from pool_protocol.errors import EngineUnavailable
-from pool_server.api.access import Access
-from pool_server.api.middleware import guard
-from pool_server.api.operator import add_page_routes
+from pool_server.api.app import base_app
 from pool_server.config.gateway import GatewaySettings
 from pool_server.gateway import records, routes  # noqa: F401 - They register their handlers.
 from pool_server.gateway.forwarding import gateway_routes
@@ -29,12 +27,9 @@ async def gateway_app(settings: GatewaySettings) -> AsyncIterator[web.Applicatio
         healthy = sum(not node.fault for node in gateway.nodes)
         log.info("gateway ready", nodes=len(gateway.nodes.all), healthy=healthy)
 
-        app = web.Application(
-            middlewares=[guard(Access(settings))], client_max_size=settings.max_body
-        )
+        app = base_app(settings)
         app[GATEWAY] = gateway
         app.add_routes(gateway_routes())
-        add_page_routes(app)
         add_openenv(app)
 
         async def begin_stopping(_: web.Application) -> None:

@@ -19,10 +19,9 @@ from pool_protocol.operations import Level
 from pool_protocol.sockets import connector
 from pool_server.api.access import needs
 from pool_server.api.binder import base_url, idempotency_key
-from pool_server.api.bodies import read_body
-from pool_server.api.openenv import catalog, http, proxy, socket
-from pool_server.api.openenv.routing import BASE, json_object, read_as, session_named
-from pool_server.api.relay import Unreachable, close_sockets_on_shutdown, relay, relay_session
+from pool_server.api.openenv import catalog, http, proxy, routing, socket
+from pool_server.api.openenv.routing import BASE, read_as, required_session, session_named
+from pool_server.api.relay import Unreachable, relay, relay_session
 from pool_server.gateway.gateway import GATEWAY, after_effect, key_header, respond
 from pool_server.gateway.link import KEY, Call, NoAnswer, Reply
 from pool_server.gateway.nodes import Node
@@ -44,27 +43,19 @@ def add_openenv(app: web.Application) -> None:
             assert isinstance(route, web.RouteDef)
             handler = own[route.path.rpartition("/")[2]] if table is http.routes else usual
             level = getattr(route.handler, "access_level", Level.FULL)
-            app.router.add_route(route.method, route.path, _at_level(handler, level))
+            app.router.add_route(route.method, route.path, needs(level)(handler))
 
     async def keep_session(_: web.Application) -> AsyncIterator[None]:
         async with app[_RELAY]:
             yield
 
+    # A kept connection may be reset just as a POST goes out, and a POST is never sent twice.
     app[_RELAY] = relay_session(connector(force_close=True))
     app.cleanup_ctx.append(keep_session)
-    close_sockets_on_shutdown(app)
-
-
-def _at_level(handler: Handler, level: Level) -> Handler:
-    @needs(level)
-    async def marked(request: web.Request) -> web.StreamResponse:
-        return await handler(request)
-
-    return marked
 
 
 async def _reset(request: web.Request) -> web.Response:
-    gateway, fields = request.app[GATEWAY], await _fields(request)
+    gateway, fields = request.app[GATEWAY], await routing.read_fields(request)
     if name := session_named(request, fields.get("session_id")):
         # At the shared URL, a session whose node is gone or draining gives way to a new one.
         stays = "session_id" in request.match_info
@@ -95,7 +86,7 @@ def _begun(request: web.Request, reply: Reply) -> web.Response:
 
 
 async def _step(request: web.Request) -> web.Response:
-    fields = await _fields(request)
+    fields = await routing.read_fields(request)
     node, call = _node_of(request, fields), _call(request, fields)
     try:
         return respond((await request.app[GATEWAY].link.ask(node, call)).checked())
@@ -109,7 +100,7 @@ async def _state(request: web.Request) -> web.Response:
 
 
 async def _close(request: web.Request) -> web.Response:
-    fields = await _fields(request)
+    fields = await routing.read_fields(request)
     with contextlib.suppress(LeaseNotFound):
         node = _node_of(request, fields)
         (await request.app[GATEWAY].link.ask(node, _call(request, fields))).checked()
@@ -164,16 +155,8 @@ async def _relay(
         raise NoAnswer(f"cannot connect to the node {node.url}", sent=False) from None
 
 
-async def _fields(request: web.Request) -> dict[str, Any]:
-    return json_object(await read_body(request) or b"{}")
-
-
 def _node_of(request: web.Request, fields: dict[str, Any]) -> Node:
-    if not (name := session_named(request, fields.get("session_id"))):
-        raise BadRequest(
-            "session_id: reset first, and send the one that it returns. A client that cannot "
-            "takes the reset's episode_url as its base URL"
-        )
+    name = required_session(request, fields.get("session_id"))
     return request.app[GATEWAY].nodes.holding(name)[0]
 
 

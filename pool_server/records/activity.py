@@ -9,9 +9,8 @@ from sqlite3 import Connection
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.samples import Sample
 
-from pool_protocol.records import ActivityQuery, ActivityReply, Interval, Span, Timing
+from pool_protocol.records import ActivityQuery, ActivityReply, Interval, Span, Timing, add_up
 from pool_server import metrics
-from pool_server.records.merge import add_up
 
 INTERVALS = 60
 _STEPS: dict[Span, int] = {"15m": 15, "1h": 60, "24h": 1440}

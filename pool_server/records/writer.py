@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import structlog
 
@@ -14,10 +14,10 @@ from pool_server import metrics
 from pool_server.pool.store import StateUnavailable
 from pool_server.records.archive import Archive
 
-P = ParamSpec("P")
+A = TypeVarTuple("A")
 T = TypeVar("T")
 log = structlog.get_logger()
-_Entry = tuple[Callable[..., object], tuple[Any, ...], dict[str, Any]]
+_Entry = tuple[Callable[..., object], tuple[Any, ...]]
 _BACKLOG = 32 << 20
 _OVERHEAD = 512
 
@@ -36,19 +36,13 @@ class Writer:
         with contextlib.suppress(StateUnavailable):
             await self.read(lambda _: None)
 
-    def add(
-        self,
-        size: int,
-        entry: Callable[Concatenate[sqlite3.Connection, P], object],
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> None:
+    def add(self, size: int, entry: Callable[[sqlite3.Connection, *A], object], *args: *A) -> None:
         """`size` is that of the text that the entry holds on to."""
         if self._size > _BACKLOG:
             metrics.RECORDS_DROPPED.inc()
         else:
             self._size += size + _OVERHEAD
-            self._pending.append((entry, args, kwargs))
+            self._pending.append((entry, args))
 
     async def flush(self) -> None:
         async with self._turn:
@@ -86,9 +80,9 @@ class Writer:
     def _write(self, batch: list[_Entry]) -> None:
         try:
             with self._archive.transaction(adding=True) as db:
-                for entry, args, kwargs in batch:
+                for entry, args in batch:
                     try:
-                        entry(db, *args, **kwargs)
+                        entry(db, *args)
                     except ValueError:  # Such as text that has no UTF-8. The others are good.
                         metrics.RECORDS_DROPPED.inc()
         except (sqlite3.Error, OSError) as error:

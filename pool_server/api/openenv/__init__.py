@@ -7,7 +7,6 @@ from aiohttp import web
 from pool_server.api.binder import NODE
 from pool_server.api.openenv import catalog, http, proxy, socket
 from pool_server.api.openenv.sessions import SESSIONS, Sessions
-from pool_server.api.relay import close_sockets_on_shutdown
 
 
 def add_openenv(app: web.Application) -> None:
@@ -19,7 +18,6 @@ def add_openenv(app: web.Application) -> None:
         await sessions.stop()
 
     app.cleanup_ctx.append(keep_sessions)
-    close_sockets_on_shutdown(app)
     socket.hang_up_on_shutdown(app)
     for module in (http, socket, catalog, proxy):
         app.add_routes(module.routes)

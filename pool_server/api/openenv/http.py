@@ -9,14 +9,14 @@ from urllib.parse import quote
 from aiohttp import web
 from pydantic_core import to_json
 
-from pool_protocol.errors import BadRequest, LeaseNotFound
+from pool_protocol.errors import LeaseNotFound
 from pool_protocol.openenv import SweAction, SweReset
 from pool_protocol.operations import Level, Repeat
-from pool_server.api import bodies
 from pool_server.api.binder import answer_once, base_url
+from pool_server.api.openenv import routing
 from pool_server.api.openenv.episodes import Episodes
-from pool_server.api.openenv.routing import BASE, Routes, json_object, read_as, session_named
-from pool_server.api.openenv.sessions import SESSIONS, Session
+from pool_server.api.openenv.routing import BASE, Routes, read_as, required_session, session_named
+from pool_server.api.openenv.sessions import SESSIONS
 from pool_server.pool.calls import Answer
 
 routes = Routes()
@@ -24,7 +24,7 @@ routes = Routes()
 
 @routes.serve("POST", "/reset", Level.FULL)
 async def reset(request: web.Request) -> web.StreamResponse:
-    fields = await _fields(request)
+    fields = await routing.read_fields(request)
     named, asked = session_named(request, fields.get("session_id")), read_as(SweReset, fields)
     sessions, own_url = request.app[SESSIONS], "session_id" in request.match_info
 
@@ -50,8 +50,9 @@ async def reset(request: web.Request) -> web.StreamResponse:
 
 @routes.serve("POST", "/step", Level.FULL)
 async def step(request: web.Request) -> web.StreamResponse:
-    fields = await _fields(request)
-    name, session = _find(request, fields.get("session_id"))
+    fields = await routing.read_fields(request)
+    name = required_session(request, fields.get("session_id"))
+    session = request.app[SESSIONS].find(name)
     envelope = ("session_id", "request_id", "timeout_s")
     given = fields.get("action", {key: fields[key] for key in fields if key not in envelope})
     if isinstance(given, dict) and given.get("timeout") is None:
@@ -71,29 +72,16 @@ async def step(request: web.Request) -> web.StreamResponse:
 
 @routes.serve("GET", "/state", Level.FULL)
 async def state(request: web.Request) -> web.Response:
-    _, session = _find(request)
+    session = request.app[SESSIONS].find(required_session(request))
     return web.json_response(text=Episodes(request.app, session).state().model_dump_json())
 
 
 @routes.serve("POST", "/close", Level.FULL)
 async def close(request: web.Request) -> web.Response:
-    named = (await _fields(request)).get("session_id")
+    sessions, fields = request.app[SESSIONS], await routing.read_fields(request)
     with contextlib.suppress(LeaseNotFound):
-        request.app[SESSIONS].close(_find(request, named)[1])
+        sessions.close(sessions.find(required_session(request, fields.get("session_id"))))
     return web.json_response({"ok": True})
-
-
-async def _fields(request: web.Request) -> dict[str, Any]:
-    return json_object(await bodies.read_body(request) or b"{}")
-
-
-def _find(request: web.Request, in_body: Any = None) -> tuple[str, Session]:
-    if not (name := session_named(request, in_body)):
-        raise BadRequest(
-            "session_id: reset first, and send the one that it returns. A client that cannot "
-            "takes the reset's episode_url as its base URL"
-        )
-    return name, request.app[SESSIONS].find(name)
 
 
 async def _at_most_once(

@@ -1,6 +1,5 @@
 """Every route of the environment is served at `/openenv` and at each episode's URL."""
 
-import functools
 import json
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ from pydantic import BaseModel
 from pool_protocol.errors import BadRequest
 from pool_protocol.operations import Level
 from pool_server.api.access import needs
-from pool_server.api.bodies import parse
+from pool_server.api.bodies import parse, read_body
 from pool_server.api.openenv.sessions import SESSIONS
 
 M = TypeVar("M", bound=BaseModel)
@@ -24,7 +23,6 @@ class Routes(web.RouteTableDef):
         """`level` is for the shared URL. An episode's own needs only the secret in it."""
 
         def register(handler: Handler) -> Handler:
-            @functools.wraps(handler)
             async def for_an_episode(request: web.Request) -> web.StreamResponse:
                 request.app[SESSIONS].find(request.match_info["session_id"], by_alias=False)
                 return await handler(request)
@@ -44,6 +42,19 @@ def session_named(request: web.Request, in_body: Any = None) -> str | None:
     if name and not name.isprintable():
         raise BadRequest("session_id: must be printable")
     return name or None
+
+
+def required_session(request: web.Request, in_body: Any = None) -> str:
+    if not (name := session_named(request, in_body)):
+        raise BadRequest(
+            "session_id: reset first, and send the one that it returns. A client that cannot "
+            "takes the reset's episode_url as its base URL"
+        )
+    return name
+
+
+async def read_fields(request: web.Request) -> dict[str, Any]:
+    return json_object(await read_body(request) or b"{}")
 
 
 def json_object(text: bytes | str) -> dict[str, Any]:

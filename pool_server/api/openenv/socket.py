@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from typing import Any
 
-import structlog
 from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic_core import to_json
 
@@ -12,14 +11,13 @@ from pool_protocol.errors import BadRequest, PoolError, PoolFull
 from pool_protocol.openenv import SweAction, SweReset, SweState
 from pool_protocol.operations import Level
 from pool_server.api.binder import NODE
-from pool_server.api.middleware import REPLY_BEGUN, note_error
+from pool_server.api.middleware import REPLY_BEGUN, as_pool_error, note_error
 from pool_server.api.openenv.catalog import answer_rpc
 from pool_server.api.openenv.episodes import Episodes, NoEpisode
 from pool_server.api.openenv.proxy import SHORTEST_SILENCE
 from pool_server.api.openenv.routing import Routes, json_object, read_as, session_named
 from pool_server.api.openenv.sessions import SESSIONS, Session
 
-log = structlog.get_logger()
 routes = Routes()
 _CONVERSATIONS = web.AppKey("openenv_conversations", set["_Conversation"])
 _MOST_UNANSWERED = 16
@@ -135,12 +133,8 @@ class _Conversation:
                 case "close":
                     self._app[SESSIONS].close(self._session)
                     return None
-        except PoolError as error:
-            return _error(_code_of(error), error)
         except Exception as error:
-            log.error("call failed", exc_info=error)
-            failure = PoolError(f"the pool failed with {type(error).__name__}: see its log")
-            return _error("EXECUTION_ERROR", failure)
+            return _error(_code_of(error), as_pool_error(error))
         return _error("UNKNOWN_TYPE", BadRequest("type: must be reset, step, state, mcp or close"))
 
     def _state(self) -> SweState:
@@ -156,7 +150,7 @@ def _is_close(text: str | None) -> bool:
         return False
 
 
-def _code_of(error: PoolError) -> str:
+def _code_of(error: Exception) -> str:
     if isinstance(error, PoolFull):
         return "CAPACITY_REACHED"
     invalid = isinstance(error, BadRequest) and not isinstance(error, NoEpisode)
