@@ -2,13 +2,12 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from pool_client import EngineUnavailable, PoolError, SyncPool
@@ -30,14 +29,9 @@ def configured_url(url: str | None = None) -> str | None:
     return url or os.environ.get("SWE_ENV_SERVER_URL") or None
 
 
-@contextmanager
-def pool_url(url: str | None = None, flags: Sequence[str] = ()) -> Iterator[str]:
+def pool_url(url: str | None = None, flags: Sequence[str] = ()) -> AbstractContextManager[str]:
     """Give `url` or SWE_ENV_SERVER_URL. With neither, run `own_pool(flags)` for the block."""
-    if named := configured_url(url):
-        yield named
-    else:
-        with own_pool(flags) as started:
-            yield started
+    return nullcontext(named) if (named := configured_url(url)) else own_pool(flags)
 
 
 @contextmanager
@@ -47,15 +41,12 @@ def own_pool(flags: Sequence[str] = ()) -> Iterator[str]:
     `flags` are those of `swe-pool serve`, with any path absolute: the pool runs in an empty
     folder, where it finds no `.env`. It also ends, and cleans up, if this process is killed.
     """
-    folder = Path(tempfile.mkdtemp(prefix="swe-pool-"))
-    try:
-        server = _start(folder, flags)
+    with tempfile.TemporaryDirectory(prefix="swe-pool-", ignore_cleanup_errors=True) as folder:
+        server = _start(Path(folder), flags)
         try:
-            yield _wait_until_ready(server, folder)
+            yield _wait_until_ready(server, Path(folder))
         finally:
             _stop(server)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _start(folder: Path, flags: Sequence[str]) -> subprocess.Popen[bytes]:
@@ -84,10 +75,10 @@ def _wait_until_ready(server: subprocess.Popen[bytes], folder: Path) -> str:
     deadline = time.monotonic() + _START_TIMEOUT
     while not (folder / "url").exists():
         if server.poll() is not None:
-            raise PoolError(f"could not start a pool: {_last_words(folder / 'log')}")
+            raise PoolError(f"could not start a pool: {_log_tail(folder / 'log')}")
         if time.monotonic() > deadline:
             raise PoolError(
-                f"a pool did not start in {_START_TIMEOUT:.0f} s: {_last_words(folder / 'log')}"
+                f"a pool did not start in {_START_TIMEOUT:.0f} s: {_log_tail(folder / 'log')}"
             )
         time.sleep(0.02)
     url = (folder / "url").read_text().strip()
@@ -103,7 +94,7 @@ def _wait_until_ready(server: subprocess.Popen[bytes], folder: Path) -> str:
     return url
 
 
-def _last_words(log: Path) -> str:
+def _log_tail(log: Path) -> str:
     """The end of a pool's output, without the routine lines of its log."""
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - 8192))

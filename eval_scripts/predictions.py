@@ -1,26 +1,12 @@
 """The patches to grade: a file of predictions, or the tasks' own."""
 
-from collections.abc import Container
 from pathlib import Path
-from typing import Protocol
 
 from eval_scripts.selection import Selection
 from pool_tasks import TaskError, TaskSet, fields
 from pool_tasks.json_rows import Row
 from pool_tasks.sources import Source
 from pool_tasks.spool import Spool
-
-
-class Patches(Container[str], Protocol):
-    @property
-    def model(self) -> str: ...
-
-    @property
-    def source(self) -> str: ...
-
-    def patch(self, instance_id: str) -> str: ...
-
-    def close(self) -> None: ...
 
 
 class GoldPatches:
@@ -105,3 +91,6 @@ class Predictions:
             models = ", ".join(map(repr, sorted(self._models)[:20]))
             return f"predictions by {self._wanted_model!r}. Its models: {models}"
         return "prediction for any of the chosen tasks"
+
+
+Patches = GoldPatches | Predictions

@@ -63,7 +63,7 @@ async def prefetch_images(pool: Pool, images: Sequence[str], workers: int) -> Pr
     async def mark_as_used(image: str) -> None:
         await pool.prewarm(image, 0)
 
-    # So that the pool makes room by removing other datasets' images first.
+    # Mark the held ones first, so that the pool evicts other datasets' images before these.
     await work_through(deque(image for image in images if image in held), workers, mark_as_used)
     with Progress(len(queue)) as progress:
         await work_through(queue, workers, pull)

@@ -9,9 +9,9 @@ from eval_scripts.jobs import GradingOptions
 from pool_client import Pool, PoolError
 
 _HEAD_START = 0.2
-"""For a new job to take its container. A top-up that overtook it would count that one."""
+"""Seconds for a new job to take its warm container, which a top-up would count as ready."""
 _REFRESH = 5.0
-"""Warm containers age, and give way to other people's leases."""
+"""Top up this often: warm containers expire, and other people's leases displace them."""
 
 
 class Warmer:

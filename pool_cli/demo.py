@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 
 def demo(
@@ -16,13 +17,6 @@ def demo(
     ] = None,
 ) -> None:
     """Run whole episodes on a small task, print verdicts and timings, and clean up."""
-    from rich.console import Console
-
     from eval_scripts.demo.run import run_demo
 
-    try:
-        as_expected = run_demo(url, Console(highlight=False))
-    except KeyboardInterrupt:
-        raise typer.Exit(130) from None
-    if not as_expected:
-        raise typer.Exit(1)
+    raise typer.Exit(0 if run_demo(url, Console(highlight=False)) else 1)

@@ -46,7 +46,7 @@ class Releasable(Protocol):
     def close_leases(self) -> Coroutine[Any, Any, None]: ...
 
 
-class Background:
+class BackgroundLoop:
     def __init__(self) -> None:
         # Not the policy's loop: a forked child must be able to leave this one untouched.
         self.loop = asyncio.SelectorEventLoop()
@@ -88,15 +88,15 @@ class Background:
 
 
 _lock = threading.Lock()
-_current: Background | None = None
+_current: BackgroundLoop | None = None
 
 
-def background() -> Background:
+def background() -> BackgroundLoop:
     global _current
     if _current is None:
         with _lock:
             if _current is None:
-                _current = Background()
+                _current = BackgroundLoop()
     return _current
 
 

@@ -11,11 +11,7 @@ from pool_client._endpoint import Endpoint
 from pool_client._retry import CONNECT_TIMEOUT, Policy
 from pool_client._transport import Call, Transport
 from pool_protocol import operations as op
-from pool_protocol.wire import (
-    HealthReply,
-    PoolStatus,
-    Verdict,
-)
+from pool_protocol.wire import HealthReply, PoolStatus, Verdict
 
 PATIENCE = 120.0
 SLACK = 60.0

@@ -34,7 +34,7 @@ def run_demo(url: str | None, console: Console) -> bool:
                     url = made.enter_context(own_pool(_FLAGS))
                     done.append(f"Started a pool at {url}")
             with _step(console, f"Running {len(AGENTS)} episodes") as done:
-                episodes = _play(url, image.name)
+                episodes = asyncio.run(_play(url, image.name))
                 done.append(f"Warmed {len(AGENTS)} containers and ran an episode in each, at once")
             console.print(report.table(episodes))
         except KeyboardInterrupt:
@@ -51,20 +51,16 @@ def run_demo(url: str | None, console: Console) -> bool:
     return not surprises
 
 
-def _play(url: str, image: str) -> list[Episode]:
+async def _play(url: str, image: str) -> list[Episode]:
     try:
-        return asyncio.run(_until_interrupted(url, image))
+        # A cancellation lets each episode release its lease; an exception at any line would not.
+        with cancelling():
+            return await play_all(url, image)
     except (ImageNotFound, RegistryUnavailable) as error:
         raise PoolError(
             f"the pool cannot see the image {image}, so it runs on another engine. "
             "Set DOCKER_HOST to that engine, or leave out --url and SWE_ENV_SERVER_URL"
         ) from error
-
-
-async def _until_interrupted(url: str, image: str) -> list[Episode]:
-    # A cancellation lets each episode release its lease; an exception at any line would not.
-    with cancelling():
-        return await play_all(url, image)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from pool_server.api import bodies
 from pool_server.api.access import needs
 from pool_server.api.middleware import note_error
 from pool_server.node.node import Node
-from pool_server.pool.calls import Answer
+from pool_server.pool.calls import Encoded
 
 NODE = web.AppKey("node", Node)
 VERSION = version("swe-pool")
@@ -77,21 +77,21 @@ def idempotency_key(request: web.Request) -> str | None:
 async def at_most_once(
     request: web.Request, repeat: Repeat, asked: BaseModel, work: Callable[[], Awaitable[Any]]
 ) -> web.StreamResponse:
-    async def encoded() -> Answer:
+    async def encoded() -> Encoded:
         return await bodies.encode(await work())
 
-    # Of the parsed request, so that neither spacing nor a `wait` that is running out matters.
-    # Without defaults, so that a later release's new fields leave stored digests good.
+    # Digest the parsed request, so that neither spacing nor a shrinking `wait` matters.
+    # Leave out defaults, so that a later release's new fields leave stored digests good.
     fields = asked.model_dump_json(exclude={"wait"}, exclude_defaults=True)
     return await answer_once(request, repeat, request.path + fields, encoded)
 
 
 async def answer_once(
-    request: web.Request, repeat: Repeat, identity: str, work: Callable[[], Awaitable[Answer]]
+    request: web.Request, repeat: Repeat, identity: str, work: Callable[[], Awaitable[Encoded]]
 ) -> web.StreamResponse:
     """A repeat gets the first call's reply or error, unless that error allows another try."""
 
-    async def answer() -> Answer:
+    async def answer() -> Encoded:
         try:
             return await work()
         except PoolError as error:

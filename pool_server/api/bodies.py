@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from pool_protocol.errors import BadRequest, PoolError, TooLarge
 from pool_protocol.fields import complaints
 from pool_protocol.operations import JSON
-from pool_server.pool.calls import Answer
+from pool_server.pool.calls import Encoded
 
 M = TypeVar("M", bound=BaseModel)
 _LARGE = 1 << 20
@@ -58,15 +58,15 @@ def parse(model: type[M], source: bytes | dict[str, str]) -> M:
         raise BadRequest(complaints(invalid)) from None
 
 
-async def encode(reply: BaseModel) -> Answer:
+async def encode(reply: BaseModel) -> Encoded:
     if sum(len(value) for value in vars(reply).values() if isinstance(value, str)) < _LARGE:
-        return Answer(200, reply.__pydantic_serializer__.to_json(reply, exclude_none=True))
+        return Encoded(200, reply.__pydantic_serializer__.to_json(reply, exclude_none=True))
     # JSON takes six bytes for a control character, so a large reply is never held unpacked.
-    return Answer(200, await asyncio.to_thread(_pack, reply), packed=True)
+    return Encoded(200, await asyncio.to_thread(_pack, reply), packed=True)
 
 
-def encode_error(error: PoolError) -> Answer:
-    return Answer(error.status, json.dumps(error.to_wire()).encode())
+def encode_error(error: PoolError) -> Encoded:
+    return Encoded(error.status, json.dumps(error.to_wire()).encode())
 
 
 def json_response(reply: BaseModel) -> web.Response:
@@ -82,7 +82,7 @@ def error_response(error: PoolError) -> web.Response:
     return response
 
 
-async def send(request: web.Request, answer: Answer) -> web.StreamResponse:
+async def send(request: web.Request, answer: Encoded) -> web.StreamResponse:
     if not answer.packed:
         return web.Response(status=answer.status, body=answer.body, content_type=JSON)
     response = web.StreamResponse(status=answer.status, headers={hdrs.CONTENT_TYPE: JSON})

@@ -14,7 +14,7 @@ from pool_protocol.operations import OPERATIONS, Operation, Repeat, Routing
 from pool_server.api.binder import base_url, read_request, route
 from pool_server.api.bodies import body_pieces, parse, read_body
 from pool_server.gateway.gateway import GATEWAY, after_effect, key_header, respond
-from pool_server.gateway.link import Call, NoAnswer, Reply
+from pool_server.gateway.link import NoAnswer, NodeCall, NodeReply
 from pool_server.gateway.nodes import Node
 
 _CUSTOM: dict[Operation[Any, Any], Handler] = {}
@@ -37,12 +37,12 @@ def changed(body: bytes, **fields: Any) -> bytes:
     return to_json(from_json(body) | fields)
 
 
-def for_lease(request: web.Request, body: bytes) -> tuple[Node, Call]:
+def for_lease(request: web.Request, body: bytes) -> tuple[Node, NodeCall]:
     node, own_id = request.app[GATEWAY].nodes.holding(parse(wire.LeaseRequest, body).lease_id)
-    return node, Call("POST", request.path, changed(body, lease_id=own_id), key_header(request))
+    return node, NodeCall("POST", request.path, changed(body, lease_id=own_id), key_header(request))
 
 
-def granted(request: web.Request, reply: Reply) -> web.Response:
+def granted(request: web.Request, reply: NodeReply) -> web.Response:
     fields = reply.checked()
     for lease in fields.get("leases", [fields]):
         if lease.get("url"):
@@ -78,7 +78,7 @@ def _by_id(operation: Operation[Any, Any]) -> Handler:
 
 async def _from_url(
     operation: Operation[Any, Any], request: web.Request, faults: list[PoolError]
-) -> tuple[Node, Call]:
+) -> tuple[Node, NodeCall]:
     nodes, asked = request.app[GATEWAY].nodes, await read_request(operation, request)
     if isinstance(asked, wire.LeaseRequest):
         name, (node, own_id) = "lease_id", nodes.holding(asked.lease_id)
@@ -97,4 +97,4 @@ async def _from_url(
 
     url = f"{path}?{urlencode({**request.query, name: own_id})}"
     body = pieces() if operation.method == "PUT" else None
-    return node, Call(operation.method, url, body, key_header(request) | part)
+    return node, NodeCall(operation.method, url, body, key_header(request) | part)

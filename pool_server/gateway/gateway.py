@@ -15,7 +15,7 @@ from pool_server.api.binder import idempotency_key
 from pool_server.api.middleware import REPLY_BEGUN
 from pool_server.background import wait_out
 from pool_server.config.gateway import GatewaySettings
-from pool_server.gateway.link import KEY, Call, Link, NoAnswer, Reply
+from pool_server.gateway.link import KEY, Link, NoAnswer, NodeCall, NodeReply
 from pool_server.gateway.nodes import Node, Nodes
 from pool_server.gateway.placement import Placement
 from pool_server.gateway.queue import Queue
@@ -40,10 +40,10 @@ class Gateway:
         await self.surveyor.look()
         return wire.StatusReply.of([node.status for node in self.nodes], len(self.queue))
 
-    async def ask_all(self, call: Call) -> tuple[list[Reply], list[str]]:
+    async def ask_all(self, call: NodeCall) -> tuple[list[NodeReply], list[str]]:
         """The replies of the nodes that answer, and the URLs of the rest."""
 
-        async def ask(node: Node) -> Reply | None:
+        async def ask(node: Node) -> NodeReply | None:
             with contextlib.suppress(NoAnswer, TimeoutError):
                 async with asyncio.timeout(LONGEST_SILENCE):
                     return await self.link.ask(node, call)
@@ -73,7 +73,7 @@ def key_header(request: web.Request) -> dict[str, str]:
     return {KEY: key} if key else {}
 
 
-def after_effect(error: NoAnswer, call: Call) -> Exception:
+def after_effect(error: NoAnswer, call: NodeCall) -> Exception:
     """What to tell the caller of a command, an upload or a fork that got no answer."""
     if not error.sent:
         return error

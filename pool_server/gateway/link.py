@@ -40,7 +40,7 @@ class NoAnswer(EngineUnavailable):
 
 
 @dataclass(slots=True)
-class Call:
+class NodeCall:
     method: str
     path: str
     """With its query, already percent-encoded."""
@@ -51,7 +51,7 @@ class Call:
 
 
 @dataclass(slots=True)
-class Reply:
+class NodeReply:
     node: Node
     status: int
     fields: dict[str, Any]
@@ -86,16 +86,18 @@ class Link:
             auto_decompress=False,
         )
 
-    async def ask(self, node: Node, call: Call) -> Reply:
+    async def ask(self, node: Node, call: NodeCall) -> NodeReply:
         """For a reply that is small enough to be read whole."""
         async with self._exchange(node, call) as response:
             fields = await read_fields(response, _LONGEST_READ)
             if not fields:
                 raise _foreign(node, response)
             seconds = response.headers.get(hdrs.RETRY_AFTER, "")
-            return Reply(node, response.status, fields, int(seconds) if seconds.isdigit() else None)
+            return NodeReply(
+                node, response.status, fields, int(seconds) if seconds.isdigit() else None
+            )
 
-    async def pass_on(self, request: web.Request, node: Node, call: Call) -> web.StreamResponse:
+    async def pass_on(self, request: web.Request, node: Node, call: NodeCall) -> web.StreamResponse:
         """Give the node's reply to the caller as it comes."""
         async with self._exchange(node, call) as theirs:
             headers = {
@@ -112,7 +114,7 @@ class Link:
             return ours
 
     @contextlib.asynccontextmanager
-    async def _exchange(self, node: Node, call: Call) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _exchange(self, node: Node, call: NodeCall) -> AsyncIterator[aiohttp.ClientResponse]:
         if node.stranger:
             raise NoAnswer(node.stranger, sent=False)
         body: Any = call.body
@@ -162,12 +164,12 @@ async def read_fields(response: aiohttp.ClientResponse, limit: int) -> dict[str,
     return fields if isinstance(fields, dict) else {}
 
 
-def post(path: str, **fields: Any) -> Call:
-    return Call(hdrs.METH_POST, path, to_json(fields))
+def post(path: str, **fields: Any) -> NodeCall:
+    return NodeCall(hdrs.METH_POST, path, to_json(fields))
 
 
 async def _turned_away(node: Node, response: aiohttp.ClientResponse) -> str:
-    """The node's own words would have the caller look for a fault in its token."""
+    """Reworded, or the caller would blame its own token for the gateway's."""
     reason = (await read_fields(response, _SMALL)).get("error", f"HTTP {response.status}")
     return (
         f"the node {node.url} turns this gateway away ({reason}): give the gateway the node's "
@@ -185,7 +187,7 @@ def _foreign(node: Node, response: aiohttp.ClientResponse) -> NoAnswer:
 async def _to_caller(write: Awaitable[object]) -> None:
     try:
         await write
-    except ConnectionError as error:  # aiohttp's is a ClientError, and would pass for the node's.
+    except ConnectionError as error:  # The caller left. Do not report that as the node's fault.
         raise asyncio.CancelledError from error
 
 

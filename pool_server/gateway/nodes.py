@@ -1,4 +1,4 @@
-"""The pools behind a gateway: their names in ids, their order for an image, and their last word."""
+"""The pools behind a gateway: their tags in ids, their order for an image, and their status."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ class Node:
     def __init__(self, url: str) -> None:
         self.url = url
         self.tag = hashlib.sha256(url.encode()).hexdigest()[:8]
-        """Of the URL, so that ids outlive a change to the list of nodes."""
+        """A hash of the URL, so that ids stay valid when the list of nodes changes."""
         self.status = wire.NodeStatus(url=url, active_containers=0, max_containers=0, healthy=False)
         self.fault: str | None = f"the node {url} has not been asked yet"
         self.reachable = False
@@ -29,7 +29,7 @@ class Node:
         """Set while something else has the node's address. It is sent nothing."""
         self.resting_until = 0.0
         self.asked_for = 0
-        """Slots asked for, ever."""
+        """How many slots this gateway has asked the node for, since it started."""
         self._pending = 0
         self._asked_for_at_survey = self._room = self._granted = 0
         self._calls: dict[asyncio.Timeout, bool] = {}
@@ -40,7 +40,7 @@ class Node:
 
     @property
     def room(self) -> int:
-        # The first misses requests that wait for a pull, and the second those of other gateways.
+        # The node's count misses requests that wait for a pull. Ours misses other gateways' ones.
         return min(
             self._room - (self.asked_for - self._asked_for_at_survey),
             self.status.max_containers - self._granted - self._pending,
@@ -100,7 +100,7 @@ class Node:
                     reply[name] = self.public_id(value)
                 elif name == "node_url":
                     reply[name] = self.url
-                elif name != "env":  # Its names are the caller's.
+                elif name != "env":  # A caller's variable may be named `lease_id`.
                     self.publish(value)
 
 

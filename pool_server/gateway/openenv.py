@@ -23,7 +23,7 @@ from pool_server.api.openenv import catalog, http, proxy, routing, socket
 from pool_server.api.openenv.routing import BASE, read_as, required_session, session_named
 from pool_server.api.relay import Unreachable, relay, relay_session
 from pool_server.gateway.gateway import GATEWAY, after_effect, key_header, respond
-from pool_server.gateway.link import KEY, Call, NoAnswer, Reply
+from pool_server.gateway.link import KEY, NoAnswer, NodeCall, NodeReply
 from pool_server.gateway.nodes import Node
 from pool_server.gateway.queue import Ticket
 
@@ -73,11 +73,13 @@ async def _reset(request: web.Request) -> web.Response:
     body = json.dumps(fields | {"wait": 0}).encode()
     wait = gateway.settings.queue_wait if asked.wait is None else asked.wait
     ticket = Ticket(str(next(chosen, secrets.token_hex())), wait, size=len(body), names_image=False)
-    call = Call("POST", f"{BASE}/reset", body, {KEY: key or secrets.token_hex(16)}, movable=True)
+    call = NodeCall(
+        "POST", f"{BASE}/reset", body, {KEY: key or secrets.token_hex(16)}, movable=True
+    )
     return _begun(request, await gateway.placement.place(ticket, call, key))
 
 
-def _begun(request: web.Request, reply: Reply) -> web.Response:
+def _begun(request: web.Request, reply: NodeReply) -> web.Response:
     fields = reply.checked()
     own_name = fields["session_id"].removeprefix(reply.node.public_id(""))
     name = fields["session_id"] = reply.node.public_id(own_name)
@@ -95,7 +97,7 @@ async def _step(request: web.Request) -> web.Response:
 
 
 async def _state(request: web.Request) -> web.Response:
-    node, call = _node_of(request, {}), Call("GET", request.rel_url.raw_path_qs)
+    node, call = _node_of(request, {}), NodeCall("GET", request.rel_url.raw_path_qs)
     return respond((await request.app[GATEWAY].link.ask(node, call)).checked())
 
 
@@ -108,7 +110,7 @@ async def _close(request: web.Request) -> web.Response:
 
 
 async def _to_any(request: web.Request) -> web.StreamResponse:
-    """A socket names its task only later, so it goes by chance, weighted by room."""
+    """A socket names its task only later, so choose its node at random, weighted by room."""
     gateway = request.app[GATEWAY]
     if session_named(request):
         nodes = [_node_of(request, {})]
@@ -160,6 +162,6 @@ def _node_of(request: web.Request, fields: dict[str, Any]) -> Node:
     return request.app[GATEWAY].nodes.holding(name)[0]
 
 
-def _call(request: web.Request, fields: dict[str, Any]) -> Call:
+def _call(request: web.Request, fields: dict[str, Any]) -> NodeCall:
     body = json.dumps(fields).encode()
-    return Call("POST", request.rel_url.raw_path_qs, body, key_header(request))
+    return NodeCall("POST", request.rel_url.raw_path_qs, body, key_header(request))

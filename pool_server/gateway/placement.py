@@ -20,7 +20,7 @@ from pool_protocol.fields import canonical
 from pool_protocol.wire import ImagesReply
 from pool_server.background import Background, Shared
 from pool_server.gateway import metrics
-from pool_server.gateway.link import KEY, Call, Link, NoAnswer, Reply
+from pool_server.gateway.link import KEY, Link, NoAnswer, NodeCall, NodeReply
 from pool_server.gateway.nodes import Node, Nodes, in_order
 from pool_server.gateway.queue import Queue, Ticket
 from pool_server.gateway.surveyor import TIMEOUT, Surveyor
@@ -28,7 +28,7 @@ from pool_server.gateway.surveyor import TIMEOUT, Surveyor
 log = structlog.get_logger()
 _REST = 0.2
 _MOST_FAULTS = 3
-"""Nodes that may fail one call. It may be the call that brings them down."""
+"""Give up after this many nodes fail one call: the call itself may be what breaks them."""
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class Placement:
         self._copies: dict[str, _Copies] = {}
         self._listings = Shared[dict[Node, ImagesReply]](Background())
 
-    async def place(self, ticket: Ticket, call: Call, key: str | None) -> Reply:
+    async def place(self, ticket: Ticket, call: NodeCall, key: str | None) -> NodeReply:
         """`key` is the caller's own. `call` must be one that a node does once if sent it twice."""
         async with self._alone(key):
             refusal: PoolError | None = None
@@ -70,7 +70,7 @@ class Placement:
                     asked = reply.retry_after or 0
                     node.resting_until = time.monotonic() + (asked if asked > 1 else _REST)
                     if time.monotonic() >= ticket.arrived_at + ticket.wait:
-                        ticket.ruled_out.add(node)  # Out of time, it asks each node once.
+                        ticket.ruled_out.add(node)  # Past its wait, ask each node only once.
                     continue
                 ticket.ruled_out.add(node)
                 ticket.ruled_out |= await self.ruled_out_by(refusal, ticket)
@@ -82,7 +82,7 @@ class Placement:
                 if not any(not node.fault if ticket.evaluation else node.open for node in left):
                     if not (ticket.evaluation and isinstance(refusal, EngineUnavailable)):
                         return reply
-                    ticket.ruled_out.clear()  # It waits for whichever is back first.
+                    ticket.ruled_out.clear()  # Wait for whichever node is back first.
 
     def abandon(self, key: str) -> None:
         """Drop the requests under `key` that are still looking for a node."""
@@ -91,12 +91,12 @@ class Placement:
                 scope.reschedule(0)
 
     async def images(self) -> dict[Node, ImagesReply]:
-        """Of the nodes that answer."""
+        """The images of each node that answers."""
 
         async def of(node: Node) -> tuple[Node, ImagesReply | None]:
             with contextlib.suppress(PoolError, TimeoutError):
                 async with asyncio.timeout(6 * TIMEOUT):
-                    reply = await self._link.ask(node, Call("GET", "/images"))
+                    reply = await self._link.ask(node, NodeCall("GET", "/images"))
                 return node, ImagesReply.model_validate(reply.checked())
             return node, None
 
@@ -114,7 +114,7 @@ class Placement:
         having = {node for node, has in found.items() if ticket.image in map(canonical, has.images)}
         return set(self._nodes) - having
 
-    async def _try(self, ticket: Ticket, call: Call, key: str | None) -> Reply:
+    async def _try(self, ticket: Ticket, call: NodeCall, key: str | None) -> NodeReply:
         if holder := await self._holder(ticket, key):
             return await self._send(holder, call)
         node, waited = await self._queue.take(ticket)
@@ -134,23 +134,23 @@ class Placement:
         holders = set(await self._surveyor.look(key)) - ticket.ruled_out
         return in_order(holders, ticket.image)[0] if holders else None
 
-    async def _send(self, node: Node, call: Call) -> Reply:
+    async def _send(self, node: Node, call: NodeCall) -> NodeReply:
         try:
             try:
                 return await self._link.ask(node, call)
             except NoAnswer as error:
                 if not error.sent or node.fault:
                     raise
-                # If only the connection broke, the work is there to be joined.
+                # If only the connection broke, the repeat joins the call that is still running.
                 return await self._link.ask(node, call)
         except NoAnswer as error:
             if error.sent and KEY in call.headers:
                 log.warning("a node failed during a call; what it granted expires", node=node.url)
-            return Reply(node, error.status, error.to_wire())
+            return NodeReply(node, error.status, error.to_wire())
 
     @contextlib.asynccontextmanager
     async def _alone(self, key: str | None) -> AsyncIterator[None]:
-        """Copies go one after the other, so that the second finds what the first was granted."""
+        """Requests with one key take turns, so that a repeat finds what the first was granted."""
         if key is None:
             yield
             return

@@ -15,7 +15,7 @@ from pool_server.api.binder import read_request
 from pool_server.api.bodies import json_response
 from pool_server.gateway.forwarding import handles
 from pool_server.gateway.gateway import GATEWAY
-from pool_server.gateway.link import Call, Reply
+from pool_server.gateway.link import NodeCall, NodeReply
 
 _PATCHES_A_CALL = 100
 """So that a query stays within the longest request line that a node takes."""
@@ -88,7 +88,7 @@ async def _from_all(
 ) -> tuple[list[R], list[str] | None]:
     """At least one reply, and the URLs of any nodes that gave none."""
     path = f"{operation.path}?{urlencode(query.model_dump(mode='json', exclude_none=True))}"
-    replies, unreachable = await request.app[GATEWAY].ask_all(Call("GET", path))
+    replies, unreachable = await request.app[GATEWAY].ask_all(NodeCall("GET", path))
     # One node's broken records must not hide those of the rest.
     good = [reply for reply in replies if not reply.error] or replies
     unreachable += [reply.node.url for reply in replies if reply not in good]
@@ -101,10 +101,10 @@ async def _from_its_node(
     gateway, [(name, public_id)] = request.app[GATEWAY], request.match_info.items()
     node, own_id = gateway.nodes.holding(public_id, missing)
     path = operation.path.format(**{name: quote(own_id, safe="")})
-    return _read(operation.reply, await gateway.link.ask(node, Call("GET", path)))
+    return _read(operation.reply, await gateway.link.ask(node, NodeCall("GET", path)))
 
 
-def _read(model: type[R], reply: Reply) -> R:
+def _read(model: type[R], reply: NodeReply) -> R:
     fields = reply.checked()
     for name in ("lease", "leases", "evaluation", "evaluations"):
         found = fields.get(name, [])

@@ -15,7 +15,7 @@ from pool_server.api.bodies import json_response, parse, read_body
 from pool_server.gateway import metrics
 from pool_server.gateway.forwarding import changed, for_lease, granted, handles
 from pool_server.gateway.gateway import GATEWAY, key_header, respond
-from pool_server.gateway.link import KEY, Call, post
+from pool_server.gateway.link import KEY, NodeCall, post
 from pool_server.gateway.nodes import in_order
 from pool_server.gateway.queue import Ticket
 
@@ -43,7 +43,7 @@ async def allocate(request: web.Request) -> web.Response:
     # The queue is here, where any node's free slot can serve it. With a key of ours, a call whose
     # connection broke can be sent again.
     body = changed(body, wait=0)
-    call = Call("POST", request.path, body, {KEY: key or secrets.token_hex(16)}, movable=True)
+    call = NodeCall("POST", request.path, body, {KEY: key or secrets.token_hex(16)}, movable=True)
     ticket = _ticket(request, asked, len(body))
     return granted(request, await request.app[GATEWAY].placement.place(ticket, call, key))
 
@@ -58,7 +58,7 @@ async def evaluate(request: web.Request) -> web.Response:
         reply = await gateway.wait_out(request, lambda: gateway.link.ask(node, call))
         return respond(reply.checked())
     ticket = _ticket(request, asked, len(body))
-    call = Call("POST", "/evaluate", changed(body, wait=0), key_header(request))
+    call = NodeCall("POST", "/evaluate", changed(body, wait=0), key_header(request))
     del asked, body
     reply = await gateway.placement.place(ticket, call, idempotency_key(request))
     return respond(reply.checked())
@@ -66,7 +66,7 @@ async def evaluate(request: web.Request) -> web.Response:
 
 @handles(op.PREWARM)
 async def prewarm(request: web.Request) -> web.Response:
-    """On the nodes that the image's leases will go to, each taking what the last could not."""
+    """Ask nodes in the order that the image's leases will use, until `count` are ready."""
     gateway, body = request.app[GATEWAY], await read_body(request)
     asked = parse(wire.PrewarmRequest, body)
     wanted = _ticket(request, asked, 0)
@@ -79,7 +79,7 @@ async def prewarm(request: web.Request) -> web.Response:
     while nodes and (ready is None or ready < asked.count):
         rest = changed(body, count=asked.count - (ready or 0))
         try:
-            reply = await gateway.link.ask(nodes.pop(0), Call("POST", "/prewarm", rest))
+            reply = await gateway.link.ask(nodes.pop(0), NodeCall("POST", "/prewarm", rest))
             ready = (ready or 0) + reply.checked()["ready"]
         except PoolError as error:
             if not (error.retryable or isinstance(error, ImageNotFound)):
@@ -105,7 +105,7 @@ async def close(request: web.Request) -> web.Response:
     else:
         if asked.key:
             gateway.placement.abandon(asked.key)
-        replies, unreachable = await gateway.ask_all(Call("POST", "/close", body))
+        replies, unreachable = await gateway.ask_all(NodeCall("POST", "/close", body))
     if gateway.queue:
         gateway.surveyor.hurry()
     closed = sum(reply.checked()["closed"] for reply in replies)
@@ -164,6 +164,6 @@ async def prometheus(request: web.Request) -> web.Response:
 
 @handles(op.DEFAULTS)
 async def defaults(request: web.Request) -> web.Response:
-    replies, unreachable = await request.app[GATEWAY].ask_all(Call("GET", request.path))
+    replies, unreachable = await request.app[GATEWAY].ask_all(NodeCall("GET", request.path))
     found = {repr(each): each for reply in replies for each in reply.checked()["defaults"]}
     return respond(wire.DefaultsReply(defaults=list(found.values())).model_dump(), unreachable)

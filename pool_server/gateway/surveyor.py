@@ -102,7 +102,7 @@ class Surveyor:
             self._background.spawn(self._await_return(node, began))
 
     async def _await_return(self, node: Node, silent_since: float) -> None:
-        """Apart from the rounds, each of which would otherwise wait for this node."""
+        """Poll a silent node outside the rounds, so that no round waits for it."""
         while not node.reachable:
             if time.monotonic() - silent_since > self._longest_silence:
                 node.give_up(only_movable=False)

@@ -36,7 +36,7 @@ class Hosting:
         patience, pause = self._settings.hosted_timeout, 0.02
         deadline = time.monotonic() + patience
         while trouble := await self._probe(lease):
-            status, log = await self._last_words(lease) if image else ("", "")
+            status, log = await self._status_and_log(lease) if image else ("", "")
             if status:
                 trouble = f"the image's command exited with {status} before it answered /health"
             elif time.monotonic() > deadline:
@@ -107,7 +107,7 @@ class Hosting:
         except (aiohttp.ClientError, TimeoutError):
             return "GET /health gets no answer"
 
-    async def _last_words(self, lease: Lease) -> tuple[str, str]:
+    async def _status_and_log(self, lease: Lease) -> tuple[str, str]:
         """The server's exit status, if it has one, and the end of its log."""
         done = await lease.container.sandbox.run_program(["server_log"], LOG)
         status, _, log = done.stdout.text().partition("\n")

@@ -23,7 +23,7 @@ _ABANDONED_KEYS = 4096
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class Encoded:
     """A reply, ready to send or to store."""
 
     status: int
@@ -32,15 +32,15 @@ class Answer:
     """Whether `body` is compressed."""
 
 
-Work = Callable[[], Awaitable[Answer]]
-"""It raises a refusal after which the call may be tried again, and answers with anything else."""
+Work = Callable[[], Awaitable[Encoded]]
+"""It raises only errors that allow a retry. Any other error is its reply, and is stored."""
 
 
 @dataclass(eq=False, slots=True)
-class _Call:
+class _Running:
     digest: bytes
     kind: Repeat = Repeat.EFFECT
-    answer: asyncio.Future[Answer] = field(default_factory=asyncio.Future)
+    answer: asyncio.Future[Encoded] = field(default_factory=asyncio.Future)
     task: asyncio.Task[None] | None = None
     listeners: int = 0
 
@@ -50,19 +50,19 @@ class Calls:
         self._store = store
         self._budget = budget
         self._background = Background()
-        self._keyed: dict[bytes, _Call] = {}
-        self._keyless: dict[bytes, list[_Call]] = {}
+        self._keyed: dict[bytes, _Running] = {}
+        self._keyless: dict[bytes, list[_Running]] = {}
         self._abandoned: dict[bytes, None] = {}
         self._stored_bytes: int | None = None  # The store's thread owns it.
 
-    async def run(self, kind: Repeat, key: str | None, digest: bytes, work: Work) -> Answer:
+    async def run(self, kind: Repeat, key: str | None, digest: bytes, work: Work) -> Encoded:
         """`digest` stands for the whole request."""
         if key is None:
             return await (work() if kind is Repeat.GRANT else self._run_keyless(digest, work))
         hashed = _hashed(key)
         call = self._keyed.get(hashed)
         if call is None:
-            call = self._keyed[hashed] = _Call(digest, kind)
+            call = self._keyed[hashed] = _Running(digest, kind)
             call.task = self._spawn(call, self._run_keyed(hashed, call, work))
         elif call.digest != digest:
             raise _reused()
@@ -108,15 +108,15 @@ class Calls:
             del self._keyed[key]
             call.task.cancel()
 
-    async def _run_keyless(self, digest: bytes, work: Work) -> Answer:
-        """With no key, only a first copy that has lost its caller marks a request as a repeat."""
+    async def _run_keyless(self, digest: bytes, work: Work) -> Encoded:
+        """With no key, a request joins an equal running one only if that one's caller has left."""
         copies = self._keyless.setdefault(digest, [])
         call = next((copy for copy in copies if not copy.listeners), None)
         if call:
             metrics.REPLAYS.inc()
             return await self._listen(call)
 
-        async def run(call: _Call) -> None:
+        async def run(call: _Running) -> None:
             try:
                 call.answer.set_result(await work())
             finally:
@@ -124,11 +124,11 @@ class Calls:
                 if not copies:
                     del self._keyless[digest]
 
-        copies.append(call := _Call(digest))
+        copies.append(call := _Running(digest))
         self._spawn(call, run(call))
         return await self._listen(call)
 
-    async def _run_keyed(self, key: bytes, call: _Call, work: Work) -> None:
+    async def _run_keyed(self, key: bytes, call: _Running, work: Work) -> None:
         kind = call.kind
         try:
             if earlier := await self._store.run(lambda db: _look_up(db, kind, key, call.digest)):
@@ -153,7 +153,7 @@ class Calls:
             if self._keyed.get(key) is call:
                 del self._keyed[key]
 
-    def _spawn(self, call: _Call, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(self, call: _Running, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def settle(task: asyncio.Task[None]) -> None:
             if not call.answer.done():
                 error = None if task.cancelled() else task.exception()
@@ -164,14 +164,14 @@ class Calls:
         task.add_done_callback(settle)
         return task
 
-    async def _listen(self, call: _Call) -> Answer:
+    async def _listen(self, call: _Running) -> Encoded:
         call.listeners += 1
         try:
             return await outcome_of(call.answer)
         finally:
             call.listeners -= 1
 
-    def _remember(self, db: sqlite3.Connection, key: bytes, digest: bytes, answer: Answer) -> None:
+    def _remember(self, db: sqlite3.Connection, key: bytes, digest: bytes, answer: Encoded) -> None:
         db.execute(
             "REPLACE INTO calls (key, digest, at, status, packed, body) VALUES (?, ?, ?, ?, ?, ?)",
             (key, digest, time.time(), answer.status, answer.packed, answer.body),
@@ -205,7 +205,7 @@ class Calls:
         return count == _BATCH
 
 
-def _look_up(db: sqlite3.Connection, kind: Repeat, key: bytes, digest: bytes) -> Answer | None:
+def _look_up(db: sqlite3.Connection, kind: Repeat, key: bytes, digest: bytes) -> Encoded | None:
     row = db.execute(
         "SELECT digest, status, body, packed FROM calls WHERE key = ?", (key,)
     ).fetchone()
@@ -218,7 +218,7 @@ def _look_up(db: sqlite3.Connection, kind: Repeat, key: bytes, digest: bytes) ->
     if row[0] != digest:
         raise _reused()
     if row[2] is not None:
-        return Answer(row[1], row[2], bool(row[3]))
+        return Encoded(row[1], row[2], bool(row[3]))
     if row[1] is None:
         raise OutcomeUnknown(
             "the server stopped while this call may have been running: look at its effects "

@@ -41,7 +41,7 @@ class Gate:
                 self._admit()
 
     def turn_back(self, entrant: Entrant) -> None:
-        """One that has not passed yet never will, so its slot is free at once."""
+        """Fail an entrant that still waits, so that its slot is free at once."""
         if turn := self._waiting.pop(entrant, None):
             turn.set_result(False)
 

@@ -151,7 +151,7 @@ class Store:
         return name
 
     def _restore_if_deleted(self) -> None:
-        """The open file outlives its name, so everything can be written out again."""
+        """A deleted file can still be read while it is open, so copy it back to its path."""
         if self._path.exists():
             return
         log.error("the state folder was deleted; writing it again", folder=str(self.folder))

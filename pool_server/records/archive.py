@@ -16,7 +16,7 @@ from pool_protocol.errors import PoolError
 log = structlog.get_logger()
 FORMAT_VERSION = 1
 _RESERVE = 32 << 20
-"""The last of a disk is left to leases and verdicts, which matter more."""
+"""Add no records below this much free disk: leases and verdicts need it more."""
 
 
 class Archive:

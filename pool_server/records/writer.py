@@ -37,7 +37,7 @@ class Writer:
             await self.read(lambda _: None)
 
     def add(self, size: int, entry: Callable[[sqlite3.Connection, *A], object], *args: *A) -> None:
-        """`size` is that of the text that the entry holds on to."""
+        """`size` is the length of the text in `args`, and counts against the backlog."""
         if self._size > _BACKLOG:
             metrics.RECORDS_DROPPED.inc()
         else:
@@ -47,7 +47,7 @@ class Writer:
     async def flush(self) -> None:
         async with self._turn:
             batch, self._pending, self._size = self._pending, [], 0
-            if batch:  # A reader who hangs up must not take the batch along.
+            if batch:  # Shielded, so that a cancelled read does not drop the batch.
                 await asyncio.shield(self._in_thread(lambda: self._write(batch)))
 
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:

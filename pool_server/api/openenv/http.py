@@ -17,7 +17,7 @@ from pool_server.api.openenv import routing
 from pool_server.api.openenv.episodes import Episodes
 from pool_server.api.openenv.routing import BASE, Routes, read_as, required_session, session_named
 from pool_server.api.openenv.sessions import SESSIONS
-from pool_server.pool.calls import Answer
+from pool_server.pool.calls import Encoded
 
 routes = Routes()
 
@@ -38,7 +38,7 @@ async def reset(request: web.Request) -> web.StreamResponse:
         try:
             result = await Episodes(request.app, session).reset(asked, same_task=own_url)
         except BaseException:
-            if is_new:  # Nobody will ever hear of it.
+            if is_new:  # The caller never got its id.
                 sessions.close(session)
             raise
         name = session.name(named)
@@ -92,8 +92,8 @@ async def _at_most_once(
 ) -> web.StreamResponse:
     """Unlike the pool's own replies, these keep their nulls: clients index `reward`."""
 
-    async def encoded() -> Answer:
-        return Answer(200, to_json(await work()))
+    async def encoded() -> Encoded:
+        return Encoded(200, to_json(await work()))
 
     return await answer_once(
         request, repeat, json.dumps([request.path_qs, fields | {"wait": None}]), encoded

@@ -31,7 +31,7 @@ class Record(BaseModel):
 
     version: Literal[1] = 1
     id: str = ""
-    """That of its first lease, by which a gateway finds this pool. Empty until then."""
+    """The id of its first lease, by which a gateway finds this pool. Empty before that."""
     secret: str = ""
     """Empty for a session that is one socket, which nobody else can name."""
     alias: str = ""
@@ -41,7 +41,7 @@ class Record(BaseModel):
     """A patch whose grading has begun and given no verdict yet."""
     ttl: float | None = None
     run: str | None = None
-    """With `ttl`, as its last lease was asked for."""
+    """`ttl` and `run` are those of its last lease."""
 
 
 @dataclass(eq=False)
@@ -82,7 +82,7 @@ class Sessions:
         await self._background.stop()
 
     def new(self, name: str | None) -> Session:
-        """One that its caller can come back to. It is known from its first `save`."""
+        """A session with a secret. `find` knows it only after its first `save`."""
         alias = "" if not name or _OUR_NAME.fullmatch(name) else name
         return Session(Record(secret=secrets.token_urlsafe(24), alias=alias))
 

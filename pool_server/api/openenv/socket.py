@@ -75,7 +75,7 @@ class _Conversation:
         """None says that the server is stopping."""
 
     async def run(self) -> None:
-        # Apart from the reading, since aiohttp answers pings only while somebody receives.
+        # In a task of its own: aiohttp answers pings only while this one keeps receiving.
         answering = asyncio.create_task(self._answer_all())
         try:
             async for message in self._socket:
@@ -98,7 +98,7 @@ class _Conversation:
         with contextlib.suppress(ConnectionError):
             while True:
                 with contextlib.ExitStack() as waiting:
-                    with contextlib.suppress(PoolError):  # The next step will tell of it.
+                    with contextlib.suppress(PoolError):  # The next step reports a lost lease.
                         waiting.enter_context(
                             leases.hold(self._session.record.state.lease_id or "")
                         )
