@@ -2,7 +2,6 @@
 
 import asyncio
 import struct
-from collections import deque
 from typing import Any, cast
 
 from pool_protocol.errors import EngineUnavailable
@@ -20,11 +19,8 @@ class Hijacked(asyncio.Protocol):
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._pieces: deque[bytes] = deque()
-        self._queued = 0
-        self._pending = b""
+        self._reader = asyncio.StreamReader(_HIGH_WATER // 2)  # It pauses at twice its limit.
         self._frame_stream = self._frame_left = 0
-        self._readable = asyncio.Event()
         self._writable = asyncio.Event()
         self._writable.set()
         self.closed = False
@@ -36,6 +32,8 @@ class Hijacked(asyncio.Protocol):
                 await self._upgrade(path, body)
         except BaseException as error:
             self.close()
+            if isinstance(error, asyncio.IncompleteReadError):
+                raise self._engine.unreachable(ConnectionResetError("it hung up")) from error
             if isinstance(error, OSError):
                 raise self._engine.unreachable(error) from error
             raise
@@ -47,16 +45,14 @@ class Hijacked(asyncio.Protocol):
 
     async def read(self) -> tuple[int, bytes] | None:
         while not self._frame_left:
-            while len(self._pending) < _FRAME_HEADER.size:
-                if not await self._receive():
-                    return None
-            self._frame_stream, self._frame_left = _FRAME_HEADER.unpack_from(self._pending)
-            self._pending = self._pending[_FRAME_HEADER.size :]
-        if not self._pending and not await self._receive():
-            return None
-        data, self._pending = self._pending[: self._frame_left], self._pending[self._frame_left :]
+            try:
+                header = await self._reader.readexactly(_FRAME_HEADER.size)
+            except asyncio.IncompleteReadError:
+                return None
+            self._frame_stream, self._frame_left = _FRAME_HEADER.unpack(header)
+        data = await self._reader.read(self._frame_left)
         self._frame_left -= len(data)
-        return self._frame_stream, data
+        return (self._frame_stream, data) if data else None
 
     def close(self) -> None:
         if hasattr(self, "_transport"):
@@ -77,40 +73,21 @@ class Hijacked(asyncio.Protocol):
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         )
         await self.write(head.encode() + body)
-        while b"\r\n\r\n" not in self._pending:
-            if not await self._receive():
-                raise ConnectionResetError("it hung up")
-        reply, _, self._pending = self._pending.partition(b"\r\n\r\n")
+        reply = await self._reader.readuntil(b"\r\n\r\n")
         if (status := int(reply.split()[1])) not in (101, 200):
-            raise Refusal(status, self._pending.decode(errors="replace").strip())
-
-    async def _receive(self) -> bool:
-        while not self._pieces:
-            if self.closed:
-                return False
-            self._readable.clear()
-            await self._readable.wait()
-        piece = self._pieces.popleft()
-        was_paused = self._queued > _HIGH_WATER
-        self._queued -= len(piece)
-        if was_paused and self._queued <= _HIGH_WATER and not self.closed:
-            self._transport.resume_reading()
-        self._pending += piece
-        return True
+            self.close()  # Then `read` gives what has arrived, and waits for no more.
+            raise Refusal(status, (await self._reader.read()).decode(errors="replace").strip())
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._reader.set_transport(transport)
 
     def data_received(self, data: bytes) -> None:
-        self._pieces.append(data)
-        self._queued += len(data)
-        if self._queued > _HIGH_WATER:
-            self._transport.pause_reading()
-        self._readable.set()
+        self._reader.feed_data(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed = True
-        self._readable.set()
+        self._reader.feed_eof()  # Not `exc`, which would discard output that is still unread.
         self._writable.set()
 
     def pause_writing(self) -> None:
