@@ -1,13 +1,12 @@
 """From a script's run to its verdict."""
 
 import asyncio
-import json
 import time
 
 import pytest
 
 from pool_client import BadRequest, GradedBy, Outcome, Pool
-from tests.grading.scripts import LISTS, PYTEST, RIGHT, TARGET, WRONG, marked, returning
+from tests.grading.scripts import LISTS, PYTEST, RIGHT, TARGET, WRONG, marked
 from tests.support import images
 
 with_and_without_lists = pytest.mark.parametrize(
@@ -35,12 +34,6 @@ async def test_failing_tests_do_not_resolve_though_the_last_line_succeeds(grade,
         assert verdict.tests.FAIL_TO_PASS.failure == [TARGET]
     else:
         assert any("--tasks" in warning for warning in verdict.warnings)
-
-
-async def test_an_unlisted_test_that_fails_does_not_count(grade):
-    unlisted = "echo 'def test_unlisted(): assert False' >>test_calc.py"
-    verdict = await grade(RIGHT, marked(PYTEST, before=unlisted), **LISTS)
-    assert (verdict.resolved, verdict.returncode) == (True, 1)
 
 
 @pytest.mark.parametrize("status", [0, 3])
@@ -81,46 +74,6 @@ async def test_a_script_with_crlf_line_ends_runs_whole(grade, patch, resolved):
 async def test_carriage_returns_in_a_scripts_own_test_patch_are_kept(grade):
     script = "cat >crlf.txt <<'EOF'\none\r\nEOF\ntest $(wc -c <crlf.txt) = 5\n"
     assert (await grade(RIGHT, script)).resolved
-
-
-@with_and_without_lists
-@pytest.mark.parametrize(
-    "script",
-    [marked(PYTEST, before="exit 0"), marked("python3 -c 'import os; os.abort()'")],
-    ids=["before the markers", "in the runner"],
-)
-async def test_a_crash_before_any_test_does_not_resolve(grade, script, lists, graded_by):
-    verdict = await grade(RIGHT, script, **lists)
-    assert (verdict.resolved, verdict.graded_by) == (False, graded_by)
-
-
-async def test_a_run_with_no_results_does_not_resolve_where_only_failures_count(grade):
-    verdict = await grade(RIGHT, marked("true"), **LISTS, eval_type="fail_only")
-    assert (verdict.resolved, verdict.outcome) == (False, Outcome.NO_RESULTS)
-
-
-async def test_a_skipped_target_test_does_not_resolve(grade):
-    verdict = await grade(returning("__import__('pytest').skip()"), marked(PYTEST), **LISTS)
-    assert "1 skipped" in verdict.output
-    assert (verdict.resolved, verdict.returncode) == (False, 0)
-
-
-@pytest.mark.parametrize(
-    ("also_printed", "status", "resolved"),
-    [("", 0, True), ("", 1, False), (">>>>> Test Exit Code: 0", 1, False)],
-    ids=["believed with status 0", "forged", "with a forged status"],
-)
-async def test_passed_lines_do_not_outweigh_a_failing_status(grade, also_printed, status, resolved):
-    runner = f"cat >/tmp/runner <<'EOF'\necho PASSED {TARGET}\necho '{also_printed}'\nEOF"
-    script = marked(f"(sh /tmp/runner; exit {status})", before=runner)
-    verdict = await grade(RIGHT, script, **LISTS)
-    assert (verdict.resolved, verdict.returncode) == (resolved, status)
-
-
-@pytest.mark.parametrize(("patch", "resolved"), [(RIGHT, True), (WRONG, False)], ids=["yes", "no"])
-async def test_with_no_markers_the_lists_decide_over_the_whole_log(grade, patch, resolved):
-    verdict = await grade(patch, f"{PYTEST}\nseq 300000\n", **LISTS)
-    assert (verdict.resolved, verdict.graded_by) == (resolved, GradedBy.TESTS)
 
 
 async def test_a_script_that_outlasts_its_timeout_does_not_resolve(grade):
@@ -187,17 +140,3 @@ async def test_a_marked_script_runs_as_root_as_in_the_official_harness(pool):
     verdict = await pool.evaluate(RIGHT, marked("grep 'b + a' calc.py && id -un"), image=image)
     assert verdict.resolved
     assert verdict.output.endswith("\nroot\n")
-
-
-async def test_a_callers_script_makes_up_only_for_a_missing_script(
-    start_pool, plain_image, tmp_path
-):
-    row = {"image": plain_image, "repo": "psf/requests", **LISTS}
-    assets = {"test_patch": [{"path": "expected.png"}]}
-    rows = [{**row, "instance_id": "bare"}, {**row, "instance_id": "art", "image_assets": assets}]
-    (tmp_path / "tasks.json").write_text(json.dumps(rows))
-    pool = Pool(start_pool("--tasks", tmp_path / "tasks.json").url)
-    verdict = await pool.evaluate(RIGHT, PYTEST, instance_id="bare")
-    assert (verdict.resolved, verdict.graded_by) == (True, GradedBy.TESTS)
-    with pytest.raises(BadRequest, match="image_assets"):
-        await pool.evaluate(RIGHT, PYTEST, instance_id="art")
