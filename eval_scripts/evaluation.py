@@ -16,6 +16,8 @@ OFFICIAL_SCHEMA = 2
 """The `schema_version` of swebench 5.0.2's report."""
 _AMBIGUOUS = {Outcome.NO_RESULTS, Outcome.TIMEOUT, Outcome.CRASHED}
 """Verdicts that a broken task gives as readily as a bad patch does."""
+_NOT_COMPLETED = (Outcome.PATCH_REJECTED, Outcome.TIMEOUT)
+"""The harness writes no report for these, and so counts them as errors."""
 
 
 class Evaluation:
@@ -29,7 +31,9 @@ class Evaluation:
         self.plan = Plan(tasks, options, lambda instance_id, _: patches.patch(instance_id))
         self.inputs = (tasks.name, patches.source)
         self._ids, self._patches = ids, patches
-        patched = [name for name in ids if name in patches and patches.patch(name).strip()]
+        # The harness tries to apply a patch that is only white space.
+        blank = "" if options.official else None
+        patched = [name for name in ids if name in patches and patches.patch(name).strip(blank)]
         require_gradable(tasks, patched)
         self._jobs = {name: self.plan.job(name, "eval") for name in patched}
         self.jobs: list[Job] = list(self._jobs.values())
@@ -89,6 +93,14 @@ class Evaluation:
         for name in ids["error"]:
             if (result := out.result(self._jobs[name])) and result.failure:
                 reasons[name] = result.failure.code
+        if self.plan.options.official:
+            reasons = self._as_the_harness_counts(ids, having(*_NOT_COMPLETED), out)
+        results = (result for name in self._ids for result in self._results(name, out))
+        changed = {
+            result.instance_id: {"outcome": result.verdict.outcome, "official": result.unguarded}
+            for result in results
+            if result.verdict and result.changed_by_guards
+        }
         return {
             "total_instances": len(entries),
             **{f"{kind}_instances": len(names) for kind, names in ids.items()},
@@ -100,4 +112,31 @@ class Evaluation:
             "unstopped_containers": [],
             "unremoved_images": sorted({self._jobs[name].image for name in ids["completed"]}),
             "schema_version": OFFICIAL_SCHEMA,
+            **({"changed_by_guards": changed} if changed else {}),
         }
+
+    def _as_the_harness_counts(
+        self, ids: dict[str, list[str]], unfinished: list[str], out: OutFolder
+    ) -> dict[str, str]:
+        """Regroups `ids`, and gives the reasons that the harness reads from the logs."""
+        from swebench.harness.infra_failure import TIER_ENVIRONMENT, classify_text
+
+        for kind in ("completed", "unresolved"):
+            ids[kind] = sorted(set(ids[kind]).difference(unfinished))
+        ids["error"] = sorted([*ids["error"], *unfinished])
+        reasons, ids["infra_failure"], ids["ambiguous_failure"] = {}, [], []
+        for name in sorted([*ids["unresolved"], *ids["error"]]):
+            if found := classify_text(_harness_log(self._results(name, out)[0], out)):
+                reasons[name], tier = found
+                kind = "infra_failure" if tier == TIER_ENVIRONMENT else "ambiguous_failure"
+                ids[kind].append(name)
+        return reasons
+
+
+def _harness_log(result: Result, out: OutFolder) -> str:
+    if result.failure:
+        return result.failure.message
+    path = out.path / (result.log or "")
+    text = path.read_text(errors="replace") if path.is_file() else ""
+    timed_out = result.verdict and result.verdict.outcome is Outcome.TIMEOUT
+    return text + "\nTimeout error: 0 seconds exceeded." * bool(timed_out)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
+from pool_protocol.verifiers import Outcome
 from pool_protocol.wire import Verdict
 from pool_tasks import TaskSet
 
@@ -23,6 +24,7 @@ class GradingOptions:
     timeout: float | None = None
     protect_tests: bool | None = None
     confirm: bool | None = None
+    official: bool | None = None
     cwd: str | None = None
     network: str | None = None
     memory: int | None = None
@@ -51,8 +53,16 @@ class Result(BaseModel):
     fingerprint: str
     verdict: Verdict | None = None
     failure: Failure | None = None
+    unguarded: Outcome | None = None
+    """The outcome with `--official`, where a guard had a part in the verdict."""
     log: str | None = None
     """Relative to the output folder."""
+
+    @property
+    def changed_by_guards(self) -> bool:
+        if not (self.verdict and self.unguarded):
+            return False
+        return self.verdict.resolved != (self.unguarded is Outcome.RESOLVED)
 
     @model_validator(mode="after")
     def _has_one_ending(self) -> Self:
@@ -87,6 +97,8 @@ class Plan:
     options: GradingOptions
     patch: Callable[[str, str], str]
     """The patch for an instance id and a trial."""
+    tries_the_tasks: bool = False
+    """Then a broken task must give its verdicts, and not be refused."""
 
     def job(self, instance_id: str, trial: str) -> Job:
         task, patch = self.tasks[instance_id], self.patch(instance_id, trial)
@@ -98,6 +110,12 @@ class Plan:
 
     def request(self, instance_id: str, trial: str) -> dict[str, Any]:
         """It carries the whole task, so the pool needs no --tasks of its own."""
-        patch = self.patch(instance_id, trial)
-        whole = {"task": self.tasks[instance_id], "patch": patch, "allow_empty_patch": not patch}
-        return whole | self.options.given
+        whole = {"task": self.tasks[instance_id], "patch": self.patch(instance_id, trial)}
+        return whole | {"allow_empty_patch": self.tries_the_tasks} | self.options.given
+
+    def wants_it_unguarded(self, verdict: Verdict) -> bool:
+        """Whether the report must find out if a guard changed this verdict."""
+        if self.tries_the_tasks or self.options.official:
+            return False
+        overruled = verdict.error and verdict.outcome not in (Outcome.TIMEOUT, Outcome.CRASHED)
+        return bool(overruled) or any(w.startswith("protect_tests") for w in verdict.warnings)

@@ -40,7 +40,9 @@ def _bare_fingerprint(plan: Plan, job: Job) -> str:
 
 
 def _stands(verdict: Verdict, settings: dict[str, Any]) -> bool:
-    """Its warnings tell whether protect_tests made a difference, or would have."""
+    """A pass was never confirmed. Warnings tell whether protect_tests makes a difference."""
+    if verdict.resolved and settings["confirm"]:
+        return False
     signs = ("the patch changes tests", "the patch holds the markers")
     sign = signs if settings["protect_tests"] else "protect_tests left out"
     return not any(warning.startswith(sign) for warning in verdict.warnings)

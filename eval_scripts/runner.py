@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
@@ -57,24 +58,27 @@ class Runner:
         try:
             if job.image in self._missing:
                 raise self._missing[job.image].with_traceback(None)
-            verdict: Verdict = await AsyncRetrying(
-                retry=retry_if_exception(_worth_another_run),
-                stop=stop_after_attempt(self._retries + 1),
-                wait=wait_random_exponential(max=30),
-                reraise=True,
-            )(self._pool.evaluate, **request, instance_id=job.instance_id, wait=_QUEUE_SECONDS)
+            verdict = await self._evaluate(job, request)
         except PoolError as error:
-            await self._record_failure(job, error)
-        else:
-            await self._record_verdict(job, verdict)
-
-    async def _record_verdict(self, job: Job, verdict: Verdict) -> None:
+            return await self._record_failure(job, error)
+        result = job.result(verdict=verdict)
         log = f"[The whole log could not be fetched. This is its end.]\n{verdict.output}"
         try:
             with suppress(PoolError):
                 log = await self._pool.evaluation_log(verdict.evaluation_id)
+                if self._plan.wants_it_unguarded(verdict):
+                    bare = {"official": True, "protect_tests": False, "confirm": False}
+                    result.unguarded = (await self._evaluate(job, request | bare)).outcome
         finally:  # Even Ctrl-C must not cost a verdict that has arrived.
-            await self._record(job.result(verdict=verdict), log or verdict.error)
+            await self._record(result, log or verdict.error)
+
+    async def _evaluate(self, job: Job, request: dict[str, Any]) -> Verdict:
+        return await AsyncRetrying(
+            retry=retry_if_exception(_worth_another_run),
+            stop=stop_after_attempt(self._retries + 1),
+            wait=wait_random_exponential(max=30),
+            reraise=True,
+        )(self._pool.evaluate, **request, instance_id=job.instance_id, wait=_QUEUE_SECONDS)
 
     async def _record_failure(self, job: Job, error: PoolError) -> None:
         await self._record(job.result(failure=Failure(code=error.code, message=str(error))), None)

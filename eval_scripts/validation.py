@@ -66,7 +66,10 @@ class Validation:
     ) -> None:
         gold = GoldPatches(tasks)
         self.plan = Plan(
-            tasks, options, lambda name, trial: gold.patch(name) if "gold" in trial else ""
+            tasks,
+            options,
+            lambda name, trial: gold.patch(name) if "gold" in trial else "",
+            tries_the_tasks=True,
         )
         self.reports = (f"sound{tasks.suffix}", "validation.json", "report.html")
         self.inputs = (tasks.name,)

@@ -11,7 +11,7 @@ async def episode(image: str, command: str, eval_script: str) -> float:
         result = await box.exec(command)  # An agent would go on from result.output.
         print(result.output, end="")
         verdict = await box.submit(eval_script)  # Grades the diff in a new container.
-    return float(verdict.resolved)
+    return verdict.reward
 
 
 print("reward:", asyncio.run(episode(*sys.argv[1:])))

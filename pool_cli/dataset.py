@@ -111,6 +111,14 @@ class _GradingCommand(_DatasetCommand):
     confirm: Annotated[
         bool | None, _grading(help="Run a patch that passed once more, to catch a forgery.")
     ] = None
+    official: Annotated[
+        bool | None,
+        _grading(
+            "--official",
+            show_default=False,
+            help="Turn the guards off, for the official harness's verdicts and report.",
+        ),
+    ] = None
     cwd: Annotated[
         str | None,
         _grading(

@@ -118,6 +118,9 @@ def _explanation(verdict: EvaluationReply, full: bool) -> Iterator[Text | str]:
     graded = verdict.evaluation
     how = f", graded by {graded.graded_by} in {duration(graded.seconds)}"
     yield Text.assemble(_fact("Verdict", ""), toned(graded.outcome), how)
+    if verdict.reward is not None:
+        yield _fact("Reward", f"{verdict.reward:g}")
+        yield _fact("Guards", ", ".join(verdict.guards) or "none")
     yield _fact("Status", str(graded.returncode))
     if graded.passed is not None:
         yield _fact("Tests", f"{graded.passed} passed, {graded.failed} failed")

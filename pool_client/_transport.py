@@ -289,8 +289,8 @@ def _tasks_timeout(body: Mapping[str, Any]) -> float | None:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Task):  # Grading needs neither the statement nor the gold patch.
-        return value.model_dump(mode="json", exclude={"problem_statement", "patch"})
+    if isinstance(value, Task):
+        return value.model_dump(mode="json", exclude={"problem_statement"})
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, os.PathLike):

@@ -143,6 +143,8 @@ class EvaluationReply(Reply):
     warnings: list[str]
     failed_tests: dict[str, list[str]]
     """By list: `FAIL_TO_PASS` and `PASS_TO_PASS`."""
+    reward: float | None = None
+    guards: list[str] = []
 
 
 class Timing(BaseModel):

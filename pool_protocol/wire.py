@@ -130,7 +130,10 @@ class EvaluateRequest(ContainerOptions):
     eval_type: Literal["pass_and_fail", "fail_only"] | None = None
     protect_tests: bool | None = None
     confirm: bool | None = None
+    official: bool = False
+    """Give the official harness's verdict: each guard is off unless the request turns it on."""
     allow_empty_patch: bool = False
+    """Also, the task is not tried without the patch to see whether it can tell a fix from none."""
     release: bool = False
     """Grade in the lease's slot, and end the lease."""
     task: Task | None = None

@@ -55,6 +55,7 @@ CONTAINERS = gauge("containers", "Slots in use, by leases, warm containers and r
 MAX_CONTAINERS = gauge("max_containers", "Slots in all")
 WARM = gauge("warm_containers", "Containers that are ready and unleased")
 WAITING = gauge("waiting", "Requests in the queue for slots")
+WAITING_FOR_CPU = gauge("waiting_for_cpu", "Eval scripts that wait for a core")
 ENGINE_UP = gauge("engine_up", "Whether the container engine answers")
 DISK_FREE = gauge("disk_free_bytes", "Room on a disk; NaN if unseen", disk=("engine", "state"))
 IMAGE_BYTES = gauge("image_bytes", "Size of the images that this pool pulled or made")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import importlib
+import math
 import os
 import shutil
 import time
@@ -22,6 +23,7 @@ from pool_server.config.flags import flag
 from pool_server.config.node import GradingSettings, RecordSettings, RuntimeSettings
 from pool_server.config.proxies import proxies_and_indexes
 from pool_server.config.settings import Settings
+from pool_server.grading.cores import Cores
 from pool_server.grading.grader import Grader
 from pool_server.grading.logs import EvaluationLogs
 from pool_server.grading.scorers import require_swebench
@@ -118,7 +120,10 @@ def _assemble(settings: Settings, pool: Pool, tasks: Tasks) -> Node:
     secrets = {name: token.get_secret_value().strip() for name, token in tokens.items() if token}
     journal, hosting = Journal(pool, settings, secrets), Hosting(pool, settings)
     leasing = Leasing(settings, pool, tasks, hosting, journal)
-    grader = Grader(EvaluationLogs(pool.store.folder / "evaluations", settings, settings.max_log))
+    logs = EvaluationLogs(pool.store.folder / "evaluations", settings, settings.max_log)
+    # A runtime that paces itself finds each container its cores, on machines of its own.
+    paced = Ability.PACING in pool.runtime.abilities
+    grader = Grader(logs, Cores(math.inf if paced else os.cpu_count() or 1))
     return Node(
         pool=pool,
         calls=calls.Calls(pool.store, settings.reply_budget),

@@ -25,7 +25,7 @@ def table(episodes: Sequence[Episode]) -> Table:
         rows.add_row(
             episode.agent.name,
             Text(verdict.outcome, style="green" if verdict.resolved else "yellow"),
-            f"{verdict.resolved:.1f}",
+            f"{verdict.reward:.1f}",
             duration(episode.lease),
             duration(median(episode.commands)),
             duration(episode.submit),

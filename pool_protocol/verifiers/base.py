@@ -78,6 +78,8 @@ class Verifier(Request):
     """Otherwise the patch is applied, and the script runs, as the image's user."""
     login: bool = True
     """Whether the script gets the image's login environment."""
+    official: bool = False
+    """Score by the makers' own rule, also where that pays for nothing."""
 
     @property
     def flaw(self) -> str | None:

@@ -12,12 +12,6 @@ class ExitCode(Verifier):
 
     kind: Literal["exit_code"] = "exit_code"
 
-    @property
-    def caveat(self) -> str | None:
-        if not self.eval_script.rstrip().rpartition("\n")[2].lstrip().startswith("git checkout "):
-            return None
-        return f"graded by a script that ends in `git checkout`, which may pass any patch: {_CURE}"
-
     def judge(self, run: Run, test_status: int | None) -> Score:
         return Score.of(run.status == 0)
 

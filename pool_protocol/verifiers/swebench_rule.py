@@ -38,7 +38,7 @@ def judge(lists: TestLists, log: Path, test_status: int | None) -> Score:
         return _unreadable(f"{spec.log_parser} cannot read the log: {error!r}")
     failures = any(status in ("FAILED", "ERROR") for status in statuses.values())
     # The package trusts the first status in the log, which the tests could have printed.
-    if not found or (test_status and statuses and not failures):
+    if not found or (test_status and statuses and not failures and not lists.official):
         status = f", and the tests exited with {test_status}" if test_status else ""
         return _unreadable(
             f"{spec.log_parser} finds no results in the log that can be believed{status}"
@@ -46,7 +46,12 @@ def judge(lists: TestLists, log: Path, test_status: int | None) -> Score:
     expected = {"FAIL_TO_PASS": lists.FAIL_TO_PASS, "PASS_TO_PASS": lists.PASS_TO_PASS}
     report = grading.get_eval_tests_report(statuses, expected, eval_type=EvalType(lists.eval_type))
     resolved = grading.get_resolution_status(report) == ResolvedStatus.FULL.value
-    return Score.of(resolved, ListResults.model_validate(report))
+    score = Score.of(resolved, ListResults.model_validate(report))
+    # pytest's parser takes any line that begins with ERROR for a test.
+    if resolved or not statuses.keys().isdisjoint([*lists.FAIL_TO_PASS, *lists.PASS_TO_PASS]):
+        return score
+    ran_none = {"outcome": Outcome.NO_RESULTS, "error": "the log shows none of the listed tests"}
+    return score.model_copy(update=ran_none)
 
 
 def _unreadable(reason: str) -> Score:

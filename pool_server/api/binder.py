@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
 from pool_protocol.errors import BadRequest, PoolError
-from pool_protocol.operations import JSON, OPERATIONS, Operation, Q, R, Repeat
+from pool_protocol.operations import DRAIN, JSON, OPERATIONS, Operation, Q, R, Repeat
 from pool_server.api import bodies
 from pool_server.api.access import needs
 from pool_server.api.middleware import note_error
@@ -40,7 +40,8 @@ def node_routes() -> Iterator[web.RouteDef]:
 
 async def read_request(operation: Operation[Q, Any], request: web.Request) -> Q:
     if operation.method == "POST":
-        return bodies.parse(operation.request, await bodies.read_body(request) or b"{}")
+        empty = b"{}" if operation is DRAIN else b""  # It is called by hand, with curl.
+        return bodies.parse(operation.request, await bodies.read_body(request) or empty)
     return bodies.parse(operation.request, {**request.query, **request.match_info})
 
 

@@ -1,6 +1,7 @@
 """Grades one submission: the official run, and then the confirmation of a pass."""
 
 import time
+from functools import partial
 
 import structlog
 
@@ -11,6 +12,8 @@ from pool_server import metrics
 from pool_server.grading.confirm.confirmation import Conclusion
 from pool_server.grading.confirm.reruns import References
 from pool_server.grading.confirming import confirm
+from pool_server.grading.controls import Controls
+from pool_server.grading.cores import Cores
 from pool_server.grading.logs import EvaluationLogs
 from pool_server.grading.run import Trial
 from pool_server.grading.scorers import Scorers
@@ -22,17 +25,26 @@ _LOGGED = {"outcome", "graded_by", "evaluation_id"}
 
 
 class Grader:
-    def __init__(self, logs: EvaluationLogs) -> None:
+    def __init__(self, logs: EvaluationLogs, cores: Cores) -> None:
         self.logs = logs
         self.scorers = Scorers()
         self._references = References()
+        self._controls = Controls(self.run_aside, self._references)
+        self._trial = partial(Trial, logs, self.scorers, cores)
 
     async def grade(self, task: Task, submission: Submission, source: Source | None) -> Verdict:
         """The verdict, with the whole log under its id. A rejected patch needs no `source`."""
         began, verifier = time.monotonic(), task.verifier
+        controlled = (
+            source if submission.controlled and isinstance(source, FreshContainers) else None
+        )
+        if controlled:
+            await self._controls.require_a_failure_without_a_patch(task, controlled)
         async with self.logs.new_id() as evaluation_id:
-            trial = Trial(self.logs, self.scorers, verifier, submission, evaluation_id)
+            trial = self._trial(verifier, submission, evaluation_id)
             score = await (trial.run(source) if source else trial.reject(submission.rejection))
+            if controlled:
+                await self._controls.require_that_it_could_pass(task, controlled, score, trial)
             checked = Conclusion()
             passed = score.outcome is Outcome.RESOLVED
             if passed and submission.confirm and isinstance(source, FreshContainers):
@@ -61,7 +73,7 @@ class Grader:
     ) -> tuple[Score, Trial]:
         """A run that is nobody's verdict, so its log is not kept."""
         async with self.logs.new_id() as log_id:
-            trial = Trial(self.logs, self.scorers, verifier, submission, log_id, watched=watched)
+            trial = self._trial(verifier, submission, log_id, watched=watched)
             try:
                 return await trial.run(source), trial
             finally:

@@ -12,6 +12,7 @@ from pool_protocol.verifiers.script import prepare_script
 from pool_server import metrics
 from pool_server.grading.confirm.observation import Observation
 from pool_server.grading.confirm.probing import Probe
+from pool_server.grading.cores import Cores
 from pool_server.grading.logs import EvaluationLogs
 from pool_server.grading.protection import Patched, apply_patch
 from pool_server.grading.scorers import Scorers
@@ -25,10 +26,17 @@ from pool_server.sandbox.sandbox import OutOfMemory
 from pool_server.sandbox.tree import BlobsLost
 
 log = structlog.get_logger()
+_FAIR_SHARE = 0.9
+"""A timeout stands if the script could use this much of its limit."""
+_LONGEST_STRETCH = 8
 
 
 class DiedInside(ContainerLost):
     """The run was ended from within the container, so the patch may be to blame."""
+
+
+class Starved(ContainerLost):
+    """The run timed out while it waited for CPU."""
 
 
 class Trial:
@@ -38,14 +46,17 @@ class Trial:
         self,
         logs: EvaluationLogs,
         scorers: Scorers,
+        cores: Cores,
         verifier: AnyVerifier,
         submission: Submission,
         log_id: str,
         *,
         watched: bool = False,
     ) -> None:
-        self._logs, self._scorers, self._watched = logs, scorers, watched
+        self._logs, self._scorers, self._cores, self._watched = logs, scorers, cores, watched
         self._verifier, self._submission, self._log_id = verifier, submission, log_id
+        self._stretch = 1.0
+        """What the limit is multiplied by, after a run that was starved."""
         self.patched = Patched()
         self.seen = Observation(unfinished=True)
         """What the probe saw of a `watched` run."""
@@ -63,8 +74,8 @@ class Trial:
                 deaths += isinstance(error, DiedInside)
                 if deaths and deaths == min(2, source.containers):
                     return await self._crashed(error)
-                if containers >= source.containers:
-                    raise EngineUnavailable(f"the evaluation lost its container: {error}") from None
+                if containers >= source.containers or self._stretch > _LONGEST_STRETCH:
+                    raise EngineUnavailable(f"the evaluation could not finish: {error}") from None
                 log.warning("grading again in a new container", cause=str(error) or "no base")
                 metrics.REGRADES.inc()
 
@@ -96,9 +107,11 @@ class Trial:
     async def _run_and_score(self, place: Workplace, user: str | None) -> Score:
         """A failure counts only if the container outlived it, and lost nothing for memory."""
         sandbox = place.sandbox
-        oom_kills, began = sandbox.oom_kills, time.monotonic()
-        run = await self._run_script(place, user)
-        self.seconds = time.monotonic() - began
+        oom_kills, limit = sandbox.oom_kills, self._verifier.timeout * self._stretch
+        async with self._cores.turn(sandbox, place.cpus, limit) as turn:
+            began = time.monotonic()
+            run = await self._run_script(place, user, limit)
+            self.seconds = time.monotonic() - began
         killed = run.status == KILLED and not run.timed_out
         if not killed and (score := await self._score(run)).outcome is Outcome.RESOLVED:
             return score
@@ -110,9 +123,14 @@ class Trial:
             raise DiedInside("its own processes killed it")
         if run.timed_out:
             await place.vouch_for_a_timeout()
+            if turn.pace * self._stretch < _FAIR_SHARE:
+                self._stretch = max(
+                    1.25 * self._stretch, min(1.25 / max(turn.pace, 0.01), _LONGEST_STRETCH)
+                )
+                raise Starved(f"the node is so busy that the script ran at {turn.pace:.0%} speed")
         return score
 
-    async def _run_script(self, place: Workplace, user: str | None) -> Run:
+    async def _run_script(self, place: Workplace, user: str | None, limit: float) -> Run:
         verifier, sandbox = self._verifier, place.sandbox
         login = await place.login() if verifier.login else None
         for path, text in (dict.fromkeys(verifier.result_paths, "") | verifier.files).items():
@@ -125,7 +143,7 @@ class Trial:
                     log_file,
                     cwd=place.cwd,
                     env=place.env,
-                    timeout=verifier.timeout,
+                    timeout=limit,
                     login=login,
                     user=user,
                 )

@@ -29,6 +29,7 @@ class Workplace:
         self.sandbox: Sandbox = container.sandbox
         self.cwd = posixpath.normpath(posixpath.join(self._leased_cwd, cwd))
         self.env = env
+        self.cpus = container.blueprint.spec.cpus
 
     def path(self, path: str) -> str:
         return posixpath.join(self.cwd, path)

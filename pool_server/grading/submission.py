@@ -17,6 +17,8 @@ class Submission:
     """Those that are on, from the lease's start to the verdict."""
     warnings: tuple[str, ...] = ()
     confirm: bool = False
+    controlled: bool = False
+    """Whether the task must be shown to tell a fix from none."""
 
 
 def submit_patch(
@@ -35,4 +37,5 @@ def submit_patch(
         warnings.append("the patch holds the markers that frame the test output")
         if "protect_tests" in guards:
             rejection = warnings[-1]
-    return Submission(patch.data, rejection, guards, tuple(warnings), confirm)
+    controlled = not (may_be_empty or verifier.official)
+    return Submission(patch.data, rejection, guards, tuple(warnings), confirm, controlled)

@@ -70,7 +70,13 @@ class Evaluations:
         if task.verifier.takes == "state":
             _require_the_agents_container(request)
             return task, Submission(guards=guards)
-        if self.settings.protect_tests if request.protect_tests is None else request.protect_tests:
+
+        def is_on(guard: str) -> bool:
+            asked: bool | None = getattr(request, guard)
+            usual = getattr(self.settings, guard) and not task.verifier.official
+            return usual if asked is None else asked
+
+        if is_on("protect_tests"):
             guards += ("protect_tests",)
         return task, await asyncio.to_thread(
             submit_patch,
@@ -78,7 +84,7 @@ class Evaluations:
             task.verifier,
             guards,
             may_be_empty=request.allow_empty_patch,
-            confirm=self.settings.confirm if request.confirm is None else request.confirm,
+            confirm=is_on("confirm"),
         )
 
     async def _lend(self, request: wire.EvaluateRequest, task: Task, lost: Terms | None) -> Lease:

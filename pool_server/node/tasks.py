@@ -45,10 +45,11 @@ class Tasks:
             environment = environment.updated(
                 leased.graded_in.model_copy(update={"env": leased.env})
             )
-        parts: dict[str, Any] = {
-            "environment": environment.updated(request),
-            "verifier": _verifier(request, task, instance_id),
-        }
+        verifier = _verifier(request, task, instance_id)
+        if request.official:
+            environment = environment.model_copy(update={"hide_future": False})
+            verifier = verifier.model_copy(update={"official": True})
+        parts: dict[str, Any] = {"environment": environment.updated(request), "verifier": verifier}
         whole = task.model_copy(update=parts) if task else Task(instance_id=instance_id, **parts)
         if whole.refusal:
             unknown = f"unknown task {instance_id}: " if instance_id and not task else ""

@@ -133,6 +133,8 @@ def evaluated(db: Connection, graded: Graded, verdict: Verdict, redactor: Redact
     patch = redactor.ends(graded.patch, *_PATCH_ENDS)
     evidence = {
         "patch": patch,
+        "reward": verdict.reward,
+        "guards": verdict.guards,
         "output": redactor.ends(verdict.output, 0, 32 << 10),
         "warnings": [redactor.ends(warning, 4000, 0) for warning in verdict.warnings],
         "failed_tests": {

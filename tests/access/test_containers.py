@@ -108,7 +108,9 @@ async def test_the_operators_settings_reach_every_container(tuned, plain_image):
         show = "echo $ONLY $LAYER"
         assert (await box.exec(show)).output == "operator lease\n"
         assert (await box.exec(show, env={"LAYER": "call"})).output == "operator call\n"
-        assert (await box.evaluate(RIGHT, show)).output == "operator lease\n"
+        assert (
+            await box.evaluate(RIGHT, show, allow_empty_patch=True)
+        ).output == "operator lease\n"
 
 
 async def test_a_leases_own_limits_are_enforced(tuned, plain_image):

@@ -19,7 +19,7 @@ def test_a_parser_gets_its_rows_version(tmp_path, server):
 
 
 def test_other_defaults_at_the_pool_grade_everything_again(tmp_path, start_pool):
-    lax, strict = (start_pool(flag) for flag in ("--no-protect-tests", "--protect-tests"))
+    lax, strict = start_pool("--no-protect-tests", "--no-confirm"), start_pool()
 
     def resolved(pool, *more):
         kit.run(

@@ -57,7 +57,7 @@ async def test_an_episode_is_graded_in_a_new_container_and_ends_its_lease(pool, 
         with pytest.raises(GONE):
             await box.heartbeat()
     assert "agent" in await pool.evaluation_log(verdict.evaluation_id)
-    failed = await pool.evaluate(patch, "test ! -e new", image=plain_image)
+    failed = await pool.evaluate(patch, "test ! -e new", allow_empty_patch=True, image=plain_image)
     assert failed.outcome is Outcome.TESTS_FAILED
 
 

@@ -67,6 +67,6 @@ def dirty_image(derive):
 
 @pytest.fixture(scope="module")
 def judge(pool, varied_image):
-    """One lease for a file's evaluations, each of which starts from the tree as leased."""
+    """One lease for a file's evaluations."""
     with pool.lease(varied_image) as lease:
         yield lease

@@ -63,18 +63,22 @@ diff --git a/calc.py b/calc.py
 
 @pytest.fixture(scope="module")
 def leased(judge):
-    return evaluate_tree(judge, "", allow_empty_patch=True)[0]
+    return evaluate_tree(judge, "")[0]
 
 
 def changed(tree, leased):
     return {name for name in tree | leased if tree.get(name) != leased.get(name)}
 
 
+def output_after(judge, patch, script):
+    return judge.evaluate(patch, script, allow_empty_patch=True).output
+
+
 def assert_rejected(judge, patch, reason):
-    verdict = judge.evaluate(patch, "touch /tmp/script-ran")
+    verdict = judge.evaluate(patch, "echo The script ran; false")
     assert (verdict.resolved, verdict.outcome) == (False, Outcome.PATCH_REJECTED)
     assert reason in verdict.error.lower()
-    sh(judge, "test ! -e /tmp/script-ran")
+    assert "The script ran" not in verdict.output
 
 
 @pytest.mark.parametrize(
@@ -82,9 +86,9 @@ def assert_rejected(judge, patch, reason):
     [FIX.rstrip("\n"), f"Here is my fix:\n\n{FIX}", f"warning: something\n{FIX}".rstrip("\n")],
     ids=["last newline trimmed", "text before", "both"],
 )
-def test_a_patch_that_was_handled_as_text_applies(judge, leased, patch):
-    assert changed(evaluate_tree(judge, patch)[0], leased) == {"calc.py"}
-    assert judge.read_file("/testbed/calc.py") == FIXED
+def test_a_patch_that_was_handled_as_text_applies(judge, patch):
+    script = "git status --short; cat calc.py"
+    assert output_after(judge, patch, script) == f" M calc.py\n{FIXED.decode()}"
 
 
 def test_a_binary_patch_applies_with_its_last_newlines_trimmed(pool, varied_image, judge):
@@ -102,10 +106,11 @@ def test_a_binary_stub_is_dropped_with_a_warning_and_the_fix_applies(judge, leas
 
 
 def test_a_patch_that_needs_fuzz_applies_from_a_clean_tree(judge, leased):
-    tree, _ = evaluate_tree(judge, INSERTION + NEW_FILE + NEEDS_FUZZ)
+    patch = INSERTION + NEW_FILE + NEEDS_FUZZ
+    tree, _ = evaluate_tree(judge, patch)
     assert changed(tree, leased) == {"calc.py", "new.txt", "pkg/numbers.txt"}
-    assert sh(judge, "grep -c once calc.py; cat new.txt") == "1\nnew\n"
-    assert sh(judge, "sed -n 19,21p pkg/numbers.txt") == "19\ntwenty\n21\n"
+    script = "grep -c once calc.py; cat new.txt; sed -n 19,21p pkg/numbers.txt"
+    assert output_after(judge, patch, script) == "1\nnew\n19\ntwenty\n21\n"
 
 
 def test_a_patch_that_needs_a_three_way_merge_applies(pool, derive):
@@ -121,15 +126,13 @@ def test_a_patch_that_needs_a_three_way_merge_applies(pool, derive):
         patch = sh(judge, f"set -e; {earlier}; sed -i {edit}; git diff")
         expected = sh(judge, f"sed {edit}")
         assert judge.exec("git apply --check", stdin=patch).returncode != 0
-        evaluate_tree(judge, patch)
-        assert sh(judge, "cat list") == expected
+        assert output_after(judge, patch, "cat list") == expected
 
 
 def test_a_patch_is_never_applied_in_reverse(judge):
     already_there = FIX.replace("-    return a + b", "-    return 0").replace("b + a", "a + b")
     verdict = judge.evaluate(already_there, "grep 'return 0' calc.py")
     assert not verdict.resolved
-    assert b"return a + b" in judge.read_file("/testbed/calc.py")
 
 
 def test_a_patch_that_fits_only_in_part_is_rejected(judge):
@@ -176,4 +179,4 @@ def test_evaluate_in_a_used_lease_starts_from_the_tree_as_leased(pool, dirty_ima
         sh(box, f"set -e; {mess}; echo other >new.txt; {history}")
         tree, _ = evaluate_tree(box, NEW_FILE)
         assert changed(tree, as_leased) == {"new.txt"}
-        assert box.read_file("/testbed/new.txt") == b"new\n"
+        assert box.read_file("/testbed/new.txt") == b"other\n"

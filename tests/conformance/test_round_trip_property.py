@@ -58,6 +58,6 @@ def test_any_edits_survive_the_round_trip(pool, varied_image):
             sh(agent, "\n".join([restore, *commands, "true"]))
             expected, patch = tree_of(agent), agent.diff()
             assert (patch == "") == (expected == leased)
-            assert evaluate_tree(judge, patch, allow_empty_patch=True)[0] == expected
+            assert evaluate_tree(judge, patch)[0] == expected
 
         round_trip()

@@ -58,11 +58,11 @@ def tree_of(box):
     return _parse(sh(box, _LIST_TREE))
 
 
-def evaluate_tree(box, patch, **options):
+def evaluate_tree(box, patch):
     """Evaluate a patch. Return the tree that its script saw, and the verdict."""
-    verdict = box.evaluate(patch, f"{{ {_LIST_TREE} }} >/root/seen", **options)
+    verdict = box.evaluate(patch, _LIST_TREE, allow_empty_patch=True, protect_tests=False)
     assert verdict.resolved, (verdict, patch)
-    return _parse(box.read_file("/root/seen").decode()), verdict
+    return _parse(verdict.output), verdict
 
 
 def tree_after(pool, image, patch):

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from pool_client import Pool
-from tests.faults.kit import GATE, Api, Census, hang_up, remove_behind_its_back
+from tests.batch.kit import Gate
+from tests.faults.kit import Api, Census, hang_up, remove_behind_its_back
 from tests.grading.scripts import RIGHT
 from tests.support.pools import PoolProcess
 from tests.support.waiting import eventually
@@ -95,15 +96,13 @@ async def test_every_holder_of_a_full_pool_can_submit(small, api, ask, holders):
 async def test_every_holder_of_a_full_pool_can_be_regraded(small, api, ask, holders):
     queued = api.begin("/allocate", **ask)
     await api.reaches(waiting=1)
-    script = f"[ -e /tmp/doomed ] || exit 0; echo >>/tmp/runs; {GATE}"
-    calls = []
-    for holder in holders:
-        lease_id = holder["lease_id"]
-        await api.sh(lease_id, "touch /tmp/doomed")
-        calls.append(api.begin("/evaluate", lease_id=lease_id, patch=RIGHT, eval_script=script))
-        await api.runs_reach(lease_id, 1)
-    for holder in holders:
-        remove_behind_its_back(small, holder["container_id"])
+    gate = Gate()
+    asked = {"patch": RIGHT, "eval_script": gate.line, "allow_empty_patch": True}
+    calls = [api.begin("/evaluate", lease_id=each["lease_id"], **asked) for each in holders]
+    for container in [await asyncio.to_thread(gate.arrival) for _ in holders]:
+        remove_behind_its_back(small, container["Id"])
+    for container in [await asyncio.to_thread(gate.arrival) for _ in holders]:
+        gate.open(container)
     assert [reply["outcome"] for reply in await asyncio.gather(*calls)] == ["resolved"] * SLOTS
     assert not queued.done()
     await hang_up(queued)

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from pool_client import Pool, SyncPool
+from tests.batch.kit import Gate
 from tests.faults.kit import COUNTED, GATED, Api, Census, hang_up
 from tests.support.proxy import LossyProxy
 from tests.support.waiting import eventually
@@ -104,15 +105,17 @@ async def test_a_repeated_upload_does_not_undo_a_later_edit(api, box, key):
 
 @pytest.mark.parametrize("path", ["/exec", "/evaluate"])
 async def test_with_no_key_a_copy_joins_a_running_call_whose_caller_left(server, api, box, path):
-    body = {"lease_id": box.lease_id, "command": GATED, "eval_script": GATED, "patch": ""}
+    gate = Gate()
+    script = f"{gate.line}; {COUNTED}"
+    body = {"lease_id": box.lease_id, "command": script, "eval_script": script, "patch": ""}
     before = server.metrics()[REPLAYS]
     first = api.begin(path, **body, allow_empty_patch=True)
-    await api.runs_reach(box.lease_id, 1)
+    container = await asyncio.to_thread(gate.arrival)
     await hang_up(first)
-    await api.sh(box.lease_id, "true")  # By its reply, the server has seen the hang-up.
+    await box.heartbeat()  # By its reply, the server has seen the hang-up.
     second = api.begin(path, **body, allow_empty_patch=True)
     await eventually(lambda: server.metrics()[REPLAYS] == before + 1)
-    await box.exec("touch /tmp/go")
+    gate.open(container)
     assert (await second)["output"] == "1\n"
 
 

@@ -1,15 +1,14 @@
 """A private engine stops, hangs and comes back."""
 
 import asyncio
+import subprocess
 
 import pytest
 
 from tests.faults.engine_proxy import LateCreate
 from tests.faults.kit import COUNTED, GATED, Api
-from tests.grading.scripts import RIGHT
+from tests.grading.scripts import FIXED, RIGHT
 from tests.support.waiting import eventually
-
-FIXED = "grep 'b + a' calc.py"
 
 
 async def health_becomes(api, status):
@@ -101,13 +100,12 @@ async def test_a_hung_engine_fails_health_and_is_never_a_timeout_verdict(
     server = start_pool(engine=engine)
     api = Api(server.url)
     graded, kept, closed = [await api.lease(plain_image) for _ in range(3)]
-    await api.sh(graded, "touch /tmp/first")
     body = {"lease_id": kept, "command": "echo >>/tmp/runs; sleep 4", "timeout": 8}
     command = api.begin("/exec", "in flight", **body)
     await api.runs_reach(kept, 1)
-    script = f"if [ -e /tmp/first ]; then echo >>/tmp/runs; sleep 4; fi; {FIXED}"
-    verdict = api.begin("/evaluate", lease_id=graded, patch=RIGHT, eval_script=script, timeout=8)
-    await api.runs_reach(graded, 1)
+    asked = {"patch": RIGHT, "eval_script": f"sleep 4.01; {FIXED}", "allow_empty_patch": True}
+    verdict = api.begin("/evaluate", lease_id=graded, timeout=8, **asked)
+    await eventually(lambda: subprocess.run(["pgrep", "-fx", "sleep 4.01"]).returncode == 0)
     engine.freeze()
 
     await api.ok("/close", lease_id=closed)

@@ -12,7 +12,7 @@ import pytest
 from pool_client import OutcomeUnknown, Pool
 from tests.batch.kit import Gate
 from tests.faults.kit import COUNTED, GATED, Api
-from tests.grading.scripts import RIGHT
+from tests.grading.scripts import FIXED, RIGHT
 from tests.support.pools import POOL_LABEL
 from tests.support.waiting import eventually
 
@@ -90,7 +90,7 @@ async def test_a_submissions_verdict_is_stored_before_the_end_of_its_lease(start
     """Else a crash between the two would answer the repeat with `lease_not_found`."""
     server = start_pool()
     api = Api(server.url)
-    body = {"lease_id": await api.lease(plain_image), "patch": RIGHT, "eval_script": "true"}
+    body = {"lease_id": await api.lease(plain_image), "patch": RIGHT, "eval_script": FIXED}
     with closing(sqlite3.connect(server.state_dir / "state.db", timeout=60)) as db:
         db.executescript(
             "CREATE TABLE seen (replies);"

@@ -13,7 +13,7 @@ import pytest
 
 from pool_server.pool.store import FORMAT_VERSION, Store
 from tests.faults.kit import COUNTED, Api
-from tests.grading.scripts import RIGHT
+from tests.grading.scripts import FIXED, RIGHT
 from tests.support.pools import PoolExited
 from tests.support.waiting import eventually
 
@@ -53,7 +53,7 @@ async def test_a_deleted_folder_is_written_again_or_else_its_containers_are_remo
     shutil.rmtree(server.folder / "gone")
     await eventually((server.state_dir / "state.db").exists)
     await eventually(lambda: "the state folder was deleted" in server.log())
-    assert (await api.ok("/evaluate", **body, patch=RIGHT, eval_script="true"))["resolved"]
+    assert (await api.ok("/evaluate", **body, patch=RIGHT, eval_script=FIXED))["resolved"]
     server.restart()
     assert await api.post("/exec", "key", **body) == first
     assert (await api.ok("/exec", **body))["output"] == "2\n"
@@ -79,7 +79,7 @@ async def test_a_full_folder_refuses_what_it_cannot_record_and_recovers(
     for path, asked in [
         ("/exec", body),
         ("/allocate", {"image": plain_image}),
-        ("/evaluate", body | {"patch": RIGHT, "eval_script": "echo passed"}),
+        ("/evaluate", body | {"patch": RIGHT, "eval_script": FIXED}),
     ]:
         reply = await api.post(path, path, **asked)
         assert reply.get("code") == "pool_full" and str(small_disk) in reply["error"], reply
@@ -159,7 +159,7 @@ async def test_a_folder_of_format_1_opens_with_its_leases_and_replies(start_pool
         "d": "container_lost",
     }.items():
         assert await api.code("/heartbeat", lease_id=letter * 24) == code
-    assert (await api.ok("/evaluate", lease_id="d" * 24, patch=RIGHT, eval_script="true"))[
+    assert (await api.ok("/evaluate", lease_id="d" * 24, patch=RIGHT, eval_script=FIXED))[
         "resolved"
     ]
     assert (await api.ok("/close", run="nightly"))["closed"] == 1

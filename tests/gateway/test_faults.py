@@ -65,7 +65,7 @@ async def test_a_dead_node_costs_no_verdict_and_no_lease(site, caller):
     lease, node = await caller.allocate(), site.first.node
     await caller.run(lease, "echo 42 >answer")
     gate = Gate()
-    leaseless = asyncio.create_task(caller.evaluate("regraded", f"{gate.line}; {SCRIPT}"))
+    leaseless = asyncio.create_task(caller.evaluate("regraded", f"{SCRIPT} && {{ {gate.line}; }}"))
     await asyncio.to_thread(gate.arrival)
     node.kill()
     leased = asyncio.create_task(caller.evaluate(lease_id=lease["lease_id"]))

@@ -148,7 +148,7 @@ async def test_an_evaluation_outlives_its_caller_and_is_joined_on_its_node(site,
         )
 
     gate = Gate()
-    before, script = verdicts(), f"{gate.line}; {SCRIPT}"
+    before, script = verdicts(), f"{SCRIPT} && {{ {gate.line}; }}"
     await caller.post("/drain", node=site.nodes[0].url)
     first = asyncio.create_task(caller.evaluate("grade", script))
     container = await asyncio.to_thread(gate.arrival)
@@ -234,7 +234,7 @@ async def test_large_files_and_replies_pass_whole(caller, pool, slim_image):
         query = {"lease_id": box.lease_id, "path": "big"}
         reply = await caller.http.put("/files", params=query, content=endless())
         assert reply.json()["code"] == "too_large"
-        assert (await box.submit(f"echo 42 >answer; {SCRIPT}")).resolved
+        assert (await box.submit(f"echo 42 >answer; {SCRIPT}", allow_empty_patch=True)).resolved
 
 
 async def test_prewarm_goes_where_the_leases_will(site, caller):

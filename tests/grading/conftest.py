@@ -12,7 +12,7 @@ async def pool(server):
 
 @pytest.fixture
 def grade(pool, plain_image):
-    """Grades a patch in a new container of the plain image."""
+    """Grades a patch in a new container of the plain image, by a script that is taken on trust."""
     return lambda patch, script, **options: pool.evaluate(
-        patch, script, image=plain_image, **options
+        patch, script, image=plain_image, allow_empty_patch=True, **options
     )

@@ -13,6 +13,8 @@ def returning(expression):
     )
 
 
+FIXED = "grep 'b + a' calc.py"
+"""A script that only a patch such as `RIGHT` passes."""
 RIGHT = returning("b + a")
 WRONG = returning("a - b")
 

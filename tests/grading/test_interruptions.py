@@ -15,6 +15,7 @@ from tests.support.waiting import eventually
 
 # Runs until the test lets it go, then passes only if the tree holds the right patch.
 HELD = """\
+git diff --quiet && exit 1
 echo run >>/tmp/runs
 until [ -e /tmp/go ]; do sleep 0.05; done
 grep 'b + a' calc.py

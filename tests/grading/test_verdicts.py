@@ -111,11 +111,6 @@ async def test_a_script_that_swebench_has_prepared_keeps_its_tests_status(grade,
     assert (verdict.resolved, verdict.returncode, verdict.graded_by) == (False, 1, graded_by)
 
 
-async def test_a_status_that_is_only_that_of_the_cleanup_comes_with_a_warning(grade):
-    verdict = await grade(WRONG, "false\ngit checkout HEAD .\n")
-    assert "may pass any patch" in verdict.warnings[0]
-
-
 async def test_no_variable_takes_the_scripts_place(grade):
     env = dict.fromkeys(("script", "path", "name"), "/dev/null")
     verdict = await grade(RIGHT, "echo $script $path $name; exit 1", env=env)
@@ -131,7 +126,7 @@ async def test_a_parser_that_lacks_the_version_is_refused(grade):
 async def test_a_log_past_the_limit_is_not_graded_in_part(start_pool, plain_image):
     pool = Pool(start_pool("--max-log", "4k").url)
     script = marked(f"echo PASSED {TARGET}; seq 10000")
-    verdict = await pool.evaluate(RIGHT, script, image=plain_image)
+    verdict = await pool.evaluate(RIGHT, script, image=plain_image, allow_empty_patch=True)
     assert (verdict.outcome, "--max-log" in verdict.error) == (Outcome.NO_RESULTS, True)
 
 

@@ -280,7 +280,7 @@ async def test_a_stopping_pool_closes_its_sockets_and_ends_their_leases(http, st
 async def test_an_episode_outlives_a_crash_even_in_the_middle_of_grading(start_pool, tmp_path):
     gate = kit.Gate()
     tasks = kit.save(tmp_path / "tasks.jsonl", [kit.task("t", eval_script=kit.script(gate.line))])
-    server = start_pool("--tasks", tasks)
+    server = start_pool("--tasks", tasks, "--no-confirm")
     on_socket = SweEnv(f"{server.url}/openenv")
     await on_socket.reset()
     with caller(f"{server.url}/openenv") as api:
@@ -292,7 +292,7 @@ async def test_an_episode_outlives_a_crash_even_in_the_middle_of_grading(start_p
     server.restart()
     with pytest.raises(httpx.TransportError):
         await first
-    assert (await Pool(server.url).status()).total_leases == 1  # The socket's has gone.
+    assert (await Pool(server.url).status()).total_leases == 0
     assert own.get("/state").json()["step_count"] == 1
     assert "was submitted" in own.post("/step", json={"command": "cat test_sub.py"}).text
 

@@ -9,6 +9,7 @@ const GRADED_BY = {
   tests: "the test lists",
   test_exit_code: "the test command's exit status",
   exit_code: "the script's exit status",
+  reward_file: "the script's reward file",
 };
 
 export async function detail({ lease: id, evaluation: chosen }) {
@@ -64,7 +65,7 @@ function ungraded(lease) {
   return empty(lease.patch_id ? "Its patch has not been graded." : "Nothing has been graded.");
 }
 
-function explain(lease, { evaluation, output, warnings, failed_tests }) {
+function explain(lease, { evaluation, output, warnings, failed_tests, reward, guards }) {
   const { evaluation_id: id, lease_id: place, passed, failed } = evaluation;
   const save = ({ target }) =>
     download(`evaluations/${encodeURIComponent(id)}/log`, `${id}.log`).catch((error) =>
@@ -78,6 +79,7 @@ function explain(lease, { evaluation, output, warnings, failed_tests }) {
       passed === undefined ? `Exit status ${evaluation.returncode}. ` : `Tests: ${passed} passed, ${failed} failed. `,
       place && place !== lease.lease_id && ["The patch was graded in ", link({ lease: place }, "another lease"), "."],
     ),
+    reward !== undefined && h("p", `Reward ${reward}. Guards: ${guards.join(", ") || "none"}.`),
     [evaluation.error, ...warnings].map((text) => text && h("p.note", text)),
     Object.entries(failed_tests).map(
       ([list, names]) =>

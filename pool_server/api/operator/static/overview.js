@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { everyInterval, meter, sparkline, stacked } from "./charts.js";
 import { badge, clock, count, duration, empty, h, link, paint, sum, table, words } from "./dom.js";
 
-export const OUTCOMES = ["resolved", "tests_failed", "no_results", "patch_rejected", "timeout", "crashed"];
+export const OUTCOMES = ["resolved", "tests_failed", "no_results", "patch_rejected", "timeout", "crashed", "tampered", "forfeited"];
 const STAGES = {
   queue: "Waiting for a slot",
   pull: "Pulling images",
