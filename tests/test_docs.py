@@ -25,7 +25,7 @@ from tests.support import tables
 from tests.support.paths import ROOT
 from tests.support.pools import PoolProcess
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 OURS = ("pool_client", "pool_server", "eval_scripts", "pool_cli")
 COMMANDS = typer.main.get_command(app).commands
 # At the start of a command, so not in `pip install swe-pool` or `kubectl -n swe-pool get`.
