@@ -29,7 +29,7 @@ class Evaluation:
         self, tasks: TaskSet, ids: Sequence[str], patches: Patches, options: GradingOptions
     ) -> None:
         self.plan = Plan(tasks, options, lambda instance_id, _: patches.patch(instance_id))
-        self.inputs = (tasks.name, patches.source)
+        self.inputs = (*tasks.sources, patches.source)
         self._ids, self._patches = ids, patches
         # The harness tries to apply a patch that is only white space.
         blank = "" if options.official else None

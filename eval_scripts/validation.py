@@ -72,7 +72,7 @@ class Validation:
             tries_the_tasks=True,
         )
         self.reports = (f"sound{tasks.suffix}", "validation.json", "report.html")
-        self.inputs = (tasks.name,)
+        self.inputs = tasks.sources
         self._repeats = repeats
         require_gradable(tasks, ids)
         self._jobs = {

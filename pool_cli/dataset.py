@@ -48,11 +48,11 @@ def _size(text: str) -> int:
 @dataclass(kw_only=True)
 class _DatasetCommand:
     tasks: Annotated[
-        str,
+        list[str],
         typer.Option(
             metavar="SOURCE",
-            help="A JSON lines, JSON or Parquet file, a dataset folder, or a Hugging Face name. "
-            "Choose a split as NAME:SPLIT.",
+            help="A JSON lines, JSON or Parquet file, a folder, or a Hugging Face name. "
+            "Choose a split as NAME:SPLIT. Repeat it for several.",
         ),
     ]
     ids: Annotated[
@@ -184,7 +184,7 @@ class Evaluate(_GradingCommand):
         from eval_scripts.evaluation import Evaluation
         from eval_scripts.predictions import GoldPatches, Patches, Predictions
 
-        with TaskSet.open(self.tasks) as tasks:
+        with TaskSet.open(*self.tasks) as tasks:
             chosen = self.selection.choose(tasks)
             patches: Patches = GoldPatches(tasks)
             if self.predictions != "gold":
@@ -211,7 +211,7 @@ class Validate(_GradingCommand):
         from eval_scripts.batch import RunOptions, run_batch
         from eval_scripts.validation import Validation
 
-        with TaskSet.open(self.tasks) as tasks:
+        with TaskSet.open(*self.tasks) as tasks:
             chosen = self.selection.choose(tasks)
             batch = Validation(tasks, chosen, self.repeats, self.options(GradingOptions))
             raise typer.Exit(run_batch(batch, self.out, self.options(RunOptions)))
@@ -242,7 +242,7 @@ class Prefetch(_DatasetCommand):
                 "a running pool keeps to its own budget: give it to `swe-pool serve`",
                 param_hint="--disk-budget",
             )
-        with TaskSet.open(self.tasks) as tasks:
+        with TaskSet.open(*self.tasks) as tasks:
             images = list(dict.fromkeys(tasks[name].image for name in self.selection.choose(tasks)))
         with pool_url(self.url, own_pool_flags(self.disk_budget)) as url:
             pool = Pool(url, patience=self.patience)

@@ -56,7 +56,7 @@ async def node_app(settings: Settings) -> AsyncIterator[web.Application]:
         known = None
         if settings.tasks:
             require_swebench("--tasks")
-            known = parts.enter_context(await asyncio.to_thread(TaskSet.open, settings.tasks))
+            known = parts.enter_context(await asyncio.to_thread(TaskSet.open, *settings.tasks))
         store = await asyncio.to_thread(Store, settings.state_dir, settings.pool_name)
         parts.push_async_callback(store.close)
         runtime = make_runtime(settings, store.pool_name)

@@ -1,8 +1,9 @@
 """One row of a dataset, and the fields that most families share. Bad ones raise ValueError."""
 
 import json
-from collections.abc import Container
-from typing import Any
+from collections.abc import Container, Sequence
+from pathlib import Path
+from typing import Any, Protocol
 
 from pydantic import ValidationError
 
@@ -17,8 +18,22 @@ _NEEDS_ASSETS = (
 )
 
 
+class Library(Protocol):
+    """What a family may need besides its row. Its lack is an obstacle, and no fault of the row."""
+
+    @property
+    def copies(self) -> Sequence[Path]:
+        """The user's copies of makers' repositories."""
+
+    def twin(self, dataset: str, instance_id: str) -> Task | None:
+        """Raises TaskError if that dataset cannot be loaded."""
+
+
 class TaskRow:
-    def __init__(self, value: Any, key: str | None, dataset: str) -> None:
+    def __init__(
+        self, value: Any, key: str | None, dataset: str, library: Library | None = None
+    ) -> None:
+        self.library = library
         self.fields = row = _without_slimes_wrapper(fields.as_row(value))
         if "repo_name" in row and "commit_hash" in row:  # R2E-Gym's rows have no id.
             key = f"{row['repo_name']}-{row['commit_hash']}"

@@ -1,45 +1,93 @@
 """The places that rows come from. Each reads its rows once, and writes rows back in its format."""
 
 import gzip
+import hashlib
 import io
 import json
+import os
 import pickle
 import re
 import shutil
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import rapidjson
 
 from pool_protocol.errors import TaskError
-from pool_tasks.json_rows import JsonRows, Row
+from pool_tasks.json_rows import JsonRows, Layout, Row
 from pool_tasks.scratch import scratch_file
 
-_BATCH = 64
+WORTH_KEEPING = 4 << 20
+"""A smaller source is read again at each start."""
+SETTLED = 2.0
+"""A file that changed fewer seconds ago could change again, and keep its times."""
+_BATCH = 16
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = {".json", ".jsonl", ".ndjson", ".parquet", ".gz", ".csv", ".txt"}
+
+
+class Format(NamedTuple):
+    layout: Layout = "lines"
+    schema: bytes = b""
+    """A table's, as bytes so that a kept copy opens without pyarrow."""
 
 
 class Source:
     """A file, a dataset folder, or a Hub name. The last two take a split, as in NAME:train."""
 
     def __init__(self, source: str | Path, hub: bool = True) -> None:
-        self._hub = hub
         self.name = str(source)
         self.dataset = ""
         """The name on the Hub, where it is one."""
-        self._json = JsonRows(parse_mode=rapidjson.PM_TRAILING_COMMAS)
-        self._schema: Any = None
+        self.format = Format()
+        """Known once the rows are read."""
+        self._files: Callable[[], Iterable[Path]] = tuple
+        """All that the rows depend on. A source that names none is never kept."""
+        with self._reading():
+            self._locate(hub)
+
+    def _locate(self, hub: bool) -> None:
+        path = Path(self.name).expanduser()
+        name, _, self._split = self.name.rpartition(":")
+        if path.exists() or not name:
+            name, self._split = self.name, ""
+        self._path = Path(name).expanduser()
+        self._reader: Callable[[Callable[[Row], None]], None] = self._read_dataset
+        if self._path.is_dir() and name:
+            self._files = lambda: _files_in(self._path)
+        elif hub and not path.exists() and _is_hub_name(name):
+            self.dataset = name
+            self._files = lambda: self._cache_files
+        else:
+            self._path, self._reader = path, partial(self._read_file, path)
+            self._files = lambda: [path] * path.is_file()
+
+    @property
+    def identity(self) -> str:
+        return f"{self.dataset or self._path.resolve()}:{self._split}"
+
+    def stamp(self) -> str:
+        """Changes whenever the rows may have. Empty where a copy is not to be kept."""
+        with suppress(OSError):
+            files = {str(path.resolve()): path.stat() for path in self._files()}
+            if sum(status.st_size for status in files.values()) >= WORTH_KEEPING and all(
+                status.st_ctime < time.time() - SETTLED for status in files.values()
+            ):
+                seen = [(n, s.st_ino, s.st_size, s.st_mtime, s.st_ctime) for n, s in files.items()]
+                return hashlib.sha256(ascii(sorted(seen)).encode()).hexdigest()
+        return ""
 
     @property
     def suffix(self) -> str:
-        if self._schema is not None:
+        if self.format.schema:
             return ".parquet"
-        return ".jsonl" if self._json.layout == "lines" else ".json"
+        return ".jsonl" if self.format.layout == "lines" else ".json"
 
     def place(self, number: int) -> str:
         return f"{'line' if self.suffix == '.jsonl' else 'row'} {number}"
@@ -49,29 +97,24 @@ class Source:
 
     def read(self, take: Callable[[Row], None]) -> None:
         """Call `take` with each row, in order."""
+        with self._reading():
+            self._reader(take)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            path = Path(self.name).expanduser()
-            name, _, split = self.name.rpartition(":")
-            if path.exists() or not name:
-                name, split = self.name, ""
-            if (folder := Path(name).expanduser()).is_dir() and name:
-                self._read_dataset(str(folder), split, take)
-            elif self._hub and not path.exists() and _is_hub_name(name):
-                self.dataset = name
-                self._read_dataset(name, split, take)
-            else:
-                self._read_file(path, take)
+            yield
         except (OSError, EOFError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
             raise TaskError(f"{self.name} cannot be read: {reason}") from None
 
     def write(self, rows: Iterable[Row], file: IO[bytes]) -> None:
-        if self._schema is not None:
+        if self.format.schema:
             self._write_parquet(iter(rows), file)
-        elif self._json.layout == "lines":
+        elif self.format.layout == "lines":
             file.writelines(f"{json.dumps(row.value)}\n".encode() for row in rows)
         else:
-            keyed = self._json.layout == "keyed"
+            keyed = self.format.layout == "keyed"
             file.write(b"{" if keyed else b"[")
             for count, row in enumerate(rows):
                 key = f"{json.dumps(row.key)}: " if keyed else ""
@@ -95,7 +138,13 @@ class Source:
             if start.startswith(b"\x1f\x8b"):
                 stream = stack.enter_context(gzip.open(file))
             text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)))
-            self._json.load(self.name, stack.enter_context(text), take)
+            rows = JsonRows(parse_mode=rapidjson.PM_TRAILING_COMMAS)
+
+            def take_in_layout(row: Row) -> None:
+                self.format = Format(rows.layout)  # A message about this row needs it.
+                take(row)
+
+            rows.load(self.name, stack.enter_context(text), take_in_layout)
 
     def _parquet_rows(self, file: IO[bytes]) -> Iterator[Row]:
         try:
@@ -106,12 +155,25 @@ class Source:
         try:
             # Buffered and on one thread, so that a row group is never in memory whole.
             table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
-            self._schema = table.schema_arrow
+            self.format = Format(schema=bytes(table.schema_arrow.serialize()))
             yield from _by_columns(table, pyarrow.default_memory_pool())
         except (pyarrow.ArrowException, UnicodeDecodeError) as error:
             raise TaskError(f"{self.name} is not a sound Parquet file: {error}") from None
 
-    def _read_dataset(self, name: str, split: str, take: Callable[[Row], None]) -> None:
+    def _read_dataset(self, take: Callable[[Row], None]) -> None:
+        table = self._load()
+        self.format = Format(schema=bytes(table.features.arrow_schema.serialize()))
+        batches = table.with_format("arrow").iter(_BATCH)
+        for number, value in enumerate((v for batch in batches for v in batch.to_pylist()), 1):
+            take(Row(number, value))
+
+    @cached_property
+    def _cache_files(self) -> list[Path]:
+        """The library asks the Hub for the newest revision, and has other files for each."""
+        return [Path(file["filename"]) for file in self._load().cache_files]
+
+    def _load(self) -> Any:
+        name, split = self.dataset or str(self._path), self._split
         try:
             import datasets
         except ImportError:
@@ -130,21 +192,25 @@ class Source:
                 f"{name} has no split {split!r}. Add one of its own, as in {name}:SPLIT: "
                 + ", ".join(splits)
             )
-        self._schema = splits[split].features.arrow_schema
-        batches = splits[split].with_format("arrow").iter(_BATCH)
-        for number, value in enumerate((v for batch in batches for v in batch.to_pylist()), 1):
-            take(Row(number, value))
+        return splits[split]
 
     def _write_parquet(self, rows: Iterator[Row], file: IO[bytes]) -> None:
         import pyarrow
         import pyarrow.parquet
 
-        with pyarrow.parquet.ParquetWriter(file, self._schema) as writer:
+        schema = pyarrow.ipc.read_schema(pyarrow.py_buffer(self.format.schema))
+        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
             while batch := [row.value for row in islice(rows, 8 * _BATCH)]:
-                writer.write_table(pyarrow.Table.from_pylist(batch, self._schema))
+                writer.write_table(pyarrow.Table.from_pylist(batch, schema))
 
     def _needs_extra(self, kind: str) -> TaskError:
         return TaskError(f"{self.name}: reading {kind} needs `pip install 'swe-pool[datasets]'`")
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = (name for name in folders if name != ".git")
+        yield from (Path(parent, name) for name in files)
 
 
 def _is_hub_name(name: str) -> bool:

@@ -3,11 +3,13 @@
 import os
 import pickle
 import threading
+import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from pool_protocol.errors import TaskError
 from pool_tasks.json_rows import Row
+from pool_tasks.kept import Shelf, reader_version
 from pool_tasks.scratch import no_room, scratch_file
 from pool_tasks.sources import Source
 
@@ -21,28 +23,68 @@ class Spool:
     random access.
     """
 
-    def __init__(self, source: Source, identify: Callable[[Row], str | None]) -> None:
+    def __init__(
+        self, source: Source, identify: Callable[[Row], str | None], keep: bool = False
+    ) -> None:
+        """With `keep` a large source's copy serves later starts, so `identify` must not vary."""
+        self.source = source
         self.index: dict[str, tuple[int, int, int]] = {}
         """For each id, its row's number in the source, and its offset and size in the copy."""
         self._lock = threading.Lock()
-        self._file = scratch_file()
-        try:
-            self._fill(source, identify)
-        except BaseException:
-            self.close()
-            raise
+        if not (keep and source.stamp()):
+            self._copy(identify)
+            return
+        shelf = Shelf(source.identity)
+        with shelf.locked():
+            stamp = source.stamp()
+            if not self._reuse(shelf, stamp):
+                self._copy(identify)
+                if stamp and stamp == source.stamp():
+                    self._keep(shelf, stamp)
 
     def read(self, instance_id: str) -> Row:
         _, offset, size = self.index[instance_id]
         with self._lock:  # Forked processes share the file's position, so it is not used.
             data = os.pread(self._file.fileno(), size, offset)
-        # Safe to unpickle: this process wrote it, and no other can open it by name.
-        row: Row = pickle.loads(data)
+        # Safe to unpickle: only this user could have written it.
+        row: Row = pickle.loads(zlib.decompress(data))
         return row
+
+    def where(self, instance_id: str) -> str:
+        return f"{self.source.name}, {self.source.place(self.index[instance_id][0])}"
 
     def close(self) -> None:
         with self._lock, suppress(OSError):
             self._file.close()
+
+    def _copy(self, identify: Callable[[Row], str | None]) -> None:
+        self._file = scratch_file()
+        try:
+            self._fill(self.source, identify)
+        except BaseException:
+            self.close()
+            raise
+
+    def _keep(self, shelf: Shelf, stamp: str) -> None:
+        """After the rows come the index, its size, and what it was made from."""
+        table = zlib.compress(pickle.dumps((self.source.format, self.index)), 1)
+        with suppress(OSError):
+            self._file.write(table + len(table).to_bytes(8) + _seal(stamp))
+            shelf.keep(self._file)
+
+    def _reuse(self, shelf: Shelf, stamp: str) -> bool:
+        seal = _seal(stamp)
+        with suppress(OSError, OverflowError, zlib.error), ExitStack() as unless_reused:
+            file = unless_reused.enter_context(shelf.open())
+            end = file.seek(-8 - len(seal), os.SEEK_END)
+            size = int.from_bytes(file.read(8))
+            if file.read() == seal:
+                file.seek(end - size)
+                self.source.format, self.index = pickle.loads(zlib.decompress(file.read(size)))
+                self._file = file
+                unless_reused.pop_all()
+                return True
+        return False
 
     def _fill(self, source: Source, identify: Callable[[Row], str | None]) -> None:
         problems: list[str] = []
@@ -72,4 +114,9 @@ class Spool:
         if instance_id in self.index:
             first = source.place(self.index[instance_id][0])
             raise ValueError(f"{instance_id} is a duplicate: it is also at {first}")
-        self.index[instance_id] = row.number, self._file.tell(), self._file.write(pickle.dumps(row))
+        data = zlib.compress(pickle.dumps(row), 1)
+        self.index[instance_id] = row.number, self._file.tell(), self._file.write(data)
+
+
+def _seal(stamp: str) -> bytes:
+    return f"{reader_version()}{stamp}".encode()

@@ -59,8 +59,8 @@ class NodeSettings(Group):
     pool_name: str | None = Field(None, pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$")
     """The label of this pool's containers. No two pools on an engine may share it. Default:
     derived from the host name and the state folder's path."""
-    tasks: str | None = None
-    """A file or dataset of task rows, which gives each instance its test lists."""
+    tasks: Words = []
+    """Files, folders or Hub datasets of tasks, which requests may then name by `instance_id`."""
     runtime: Literal["docker", "kubernetes"] = "docker"
     """What runs the containers. Podman counts as `docker`, through its socket."""
     on_exit: Literal["keep", "remove"] = "keep"

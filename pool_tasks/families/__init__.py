@@ -1,10 +1,11 @@
 """The families of task rows. A new family is a file here, named in `_FAMILIES`."""
 
+import os.path
 from typing import Any, Protocol
 
 from pool_protocol.task import Task
 from pool_tasks.families import r2e, swebench, swegym, swesmith
-from pool_tasks.row import TaskRow
+from pool_tasks.row import Library, TaskRow
 
 
 class Family(Protocol):
@@ -18,11 +19,20 @@ class Family(Protocol):
 
 # In this order, because "SWE-bench/SWE-smith" and "R2E-Gym/SWE-Bench-Lite" hold two names.
 _FAMILIES: tuple[Family, ...] = (swesmith, r2e, swegym, swebench)
+MAKERS_MARKS = ("swe_bench_pro_eval.py", "lib/agent/log_parsers.py")
+"""A folder with one of these is a makers' repository, which a family grades with."""
 
 
-def read_task(value: Any, key: str | None = None, dataset: str = "") -> Task:
+def is_makers_copy(source: str) -> bool:
+    folder = os.path.expanduser(source)  # noqa: PTH111
+    return any(os.path.exists(f"{folder}/{mark}") for mark in MAKERS_MARKS)  # noqa: PTH110
+
+
+def read_task(
+    value: Any, key: str | None = None, dataset: str = "", library: Library | None = None
+) -> Task:
     """Raises ValueError for a bad row. `key` is its key in an object, `dataset` a Hub name."""
-    row = TaskRow(value, key, dataset)
+    row = TaskRow(value, key, dataset, library)
     source = row.source.lower().replace("_", "-")
     found = [family for family in _FAMILIES if family.recognises(row)]
     found += [family for family in _FAMILIES if family.NAME in source]
