@@ -15,7 +15,7 @@ CALLS = {
     "heartbeat": lambda box: box.heartbeat(),
     "exec": lambda box: box.exec("true"),
     "diff": lambda box: box.diff(),
-    "evaluate": lambda box: box.evaluate("", "true", allow_empty_patch=True),
+    "evaluate": lambda box: box.evaluate("", "true", allow_empty_patch=True, confirm=False),
     "read": lambda box: box.read_file("/testbed/calc.py"),
     "write": lambda box: box.write_file("/tmp/file", "text"),
 }
