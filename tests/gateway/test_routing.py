@@ -4,6 +4,7 @@ import asyncio
 import random
 import runpy
 import uuid
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -119,8 +120,16 @@ async def test_an_image_fills_its_nodes_in_order_and_the_status_adds_up(site, ca
     assert sorted(node["leases"] for node in status["nodes"]) == [0, 1, 2]
     assert site.twin.metrics()["swe_pool_leases"] == 3
     assert site.twin.metrics()[f'swe_pool_node_up{{node="{first.url}"}}'] == 1
-    for lease in leases:
-        assert (await twin.run(lease, "hostname"))["output"].strip() in lease["container_id"]
+    with closing(first.docker()) as engine:
+        for lease in leases:
+            name = engine.api.inspect_container(lease["container_id"])["Config"]["Hostname"]
+            assert (await twin.run(lease, "hostname"))["output"] == f"{name}\n"
+    whole, page = [await twin.get("/leases", state="open", limit=limit) for limit in (3, 2)]
+    newest_first = sorted(whole["leases"], key=lambda lease: -lease["granted_at"])
+    assert (len(newest_first), whole["more"], page["more"]) == (3, False, True)
+    assert [each["lease_id"] for each in page["leases"]] == [
+        each["lease_id"] for each in newest_first[:2]
+    ]
     assert (await twin.post("/close", run="test"))["closed"] == 3
 
 

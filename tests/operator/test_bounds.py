@@ -11,7 +11,7 @@ from pool_protocol.task import Environment
 from pool_server import metrics
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.terms import Terms
-from pool_server.records import entries, merge, queries
+from pool_server.records import entries, queries
 from pool_server.records.archive import Archive
 from pool_server.records.entries import Happening
 from pool_server.records.excerpts import Redactor
@@ -120,14 +120,14 @@ async def test_a_full_disk_costs_only_the_records_made_meanwhile(root, tmp_path)
         pytest.skip("cannot mount a small disk here")
     writer = Writer(Archive(tmp_path, FOREVER, LARGE))
     try:
-        writer.add(0, record, "before", at=1)
+        writer.add(0, record, "before", 1)
         await writer.flush()
         with pytest.raises(OSError, match="No space"):
             (tmp_path / "filler").write_bytes(bytes(41 << 20))
-        writer.add(0, record, "meanwhile", at=2)
+        writer.add(0, record, "meanwhile", 2)
         assert await writer.read(names) == ["before"]
         (tmp_path / "filler").unlink()
-        writer.add(0, record, "after", at=3)
+        writer.add(0, record, "after", 3)
         assert await writer.read(names) == ["after", "before"]
     finally:
         await writer.close()
@@ -144,14 +144,3 @@ def test_no_cut_leaves_part_of_a_secret(gaps, head, tail):
 def test_short_values_stay_unless_they_are_named_as_credentials():
     redactor = Redactor({"PAGER": "less", "DB_PASSWORD": "abcd", "EMPTY_KEY": ""})
     assert redactor.whole("less abcd") == "less ${DB_PASSWORD}"
-
-
-@given(st.lists(st.integers(0, 2), max_size=12), st.integers(1, 6))
-def test_merged_listings_are_what_one_node_would_list(tmp_path_factory, homes, limit):
-    with Archive(tmp_path_factory.getbasetemp(), FOREVER, LARGE).transaction() as db:
-        for at, home in enumerate(homes):
-            record(db, str(at), at=at)
-            db.execute("UPDATE leases SET run = ? WHERE lease_id = ?", (str(home), str(at)))
-        parts = [queries.leases(db, LeasesQuery(run=run, limit=limit)) for run in "012"]
-        assert merge.merge_leases(parts, limit) == queries.leases(db, LeasesQuery(limit=limit))
-        db.rollback()

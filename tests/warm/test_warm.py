@@ -107,7 +107,7 @@ async def test_the_login_is_worked_out_once_for_an_image_even_over_a_restart(own
     await asyncio.to_thread(server.restart)
     async with pool.lease(image) as box:
         assert drawn == {(await box.exec("echo $DRAWN")).output}
-        assert (await box.exec("echo $HOSTNAME")).output.strip() == box.container_id[:12]
+        assert (await box.exec("echo $HOSTNAME")).output == (await box.exec("uname -n")).output
 
 
 async def test_commands_in_a_rush_keep_their_own_output(box):
