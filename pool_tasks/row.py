@@ -40,6 +40,7 @@ class TaskRow:
         self.instance_id = fields.instance_id(row, key)
         self.repo = self.word("repo") or _repo_in(self.instance_id)
         self.image = self.word("image") or self.word("image_name") or self.word("docker_image")
+        self.image = self.image or fields.text(nested(row.get("environment")), "image")
         self.source = self.word("data_source") or dataset
 
     def has(self, name: str) -> bool:
@@ -76,7 +77,7 @@ class TaskRow:
                 test_patch=fields.text(row, "test_patch"),
                 log_parser=self.word("log_parser") or log_parser or None,
                 eval_type=eval_type or None,
-                repo=self.repo,
+                repo=self.word("repo"),
                 version=str(row["version"]) if self.has("version") else None,
                 instance_id=self.instance_id,
             )
@@ -100,7 +101,7 @@ class TaskRow:
         return self.task(obstacle=why)
 
     def _needs_assets(self) -> bool:
-        assets = _nested(self.fields.get("image_assets"))
+        assets = nested(self.fields.get("image_assets"))
         lists = (assets.get("patch"), assets.get("test_patch"))
         entries = (entry for found in lists if isinstance(found, list) for entry in found)
         return any(isinstance(entry, dict) and entry.get("path") for entry in entries)
@@ -108,15 +109,15 @@ class TaskRow:
 
 def _without_slimes_wrapper(row: dict[str, Any]) -> dict[str, Any]:
     """Flatten {text, metadata: {instance, data_source}}."""
-    metadata = _nested(row.get("metadata"))
-    if (instance := _nested(metadata.get("instance"))) == {}:
+    metadata = nested(row.get("metadata"))
+    if (instance := nested(metadata.get("instance"))) == {}:
         return row
     prompt = row["text"] if isinstance(row.get("text"), str) else ""
     given = {name: value for name, value in instance.items() if not fields.is_absent(value)}
     return {"problem_statement": prompt, **row, **metadata, **given}
 
 
-def _nested(value: Any) -> dict[str, Any]:
+def nested(value: Any) -> dict[str, Any]:
     # Tables hold a nested object as a JSON string.
     if isinstance(value, str):
         try:

@@ -11,8 +11,17 @@ from swebench.types import TestSpec
 
 from pool_protocol.errors import BadRequest
 from pool_protocol.verifiers.base import ListResults, Outcome, Score
+from pool_protocol.verifiers.pytest_log import advice, read_pytest
 from pool_protocol.verifiers.script import has_markers
 from pool_protocol.verifiers.test_lists import TestLists
+
+
+def any_pytest(log: str, spec: Any) -> dict[str, str]:
+    """Lists that were made with swebench's parser have its names, which end at a space."""
+    return {**PARSER_REGISTRY["parse_log_pytest"](log, spec), **read_pytest(log)}
+
+
+PARSER_REGISTRY[any_pytest.__name__] = any_pytest
 
 
 def check_parser(lists: TestLists) -> None:
@@ -42,6 +51,7 @@ def judge(lists: TestLists, log: Path, test_status: int | None) -> Score:
         status = f", and the tests exited with {test_status}" if test_status else ""
         return _unreadable(
             f"{spec.log_parser} finds no results in the log that can be believed{status}"
+            + _advice(log) * (not statuses)
         )
     expected = {"FAIL_TO_PASS": lists.FAIL_TO_PASS, "PASS_TO_PASS": lists.PASS_TO_PASS}
     report = grading.get_eval_tests_report(statuses, expected, eval_type=EvalType(lists.eval_type))
@@ -50,8 +60,20 @@ def judge(lists: TestLists, log: Path, test_status: int | None) -> Score:
     # pytest's parser takes any line that begins with ERROR for a test.
     if resolved or not statuses.keys().isdisjoint([*lists.FAIL_TO_PASS, *lists.PASS_TO_PASS]):
         return score
-    ran_none = {"outcome": Outcome.NO_RESULTS, "error": "the log shows none of the listed tests"}
-    return score.model_copy(update=ran_none)
+    why = f"the log shows none of the listed tests{_advice(log)}"
+    return score.model_copy(update={"outcome": Outcome.NO_RESULTS, "error": why})
+
+
+def statuses_in(log: Path, lists: TestLists) -> dict[str, str]:
+    """What grading would read from the log, for making lists."""
+    spec = _spec(lists)
+    if spec.log_parser == any_pytest.__name__:
+        return read_pytest(log.read_text())
+    return _parse(log, spec, marked=True)[0]
+
+
+def _advice(log: Path) -> str:
+    return advice(log.read_text(errors="replace"))
 
 
 def _unreadable(reason: str) -> Score:
@@ -81,7 +103,7 @@ def _parser_name(lists: TestLists) -> str:
         repo = lists.repo or lists.instance_id.rpartition("-")[0].replace("__", "/")
         if parser := MAP_REPO_TO_PARSER_PY.get(repo):
             return str(parser.__name__)
-        if not lists.repo:
-            return "parse_log_pytest"
+        if not lists.repo or "pytest" in lists.eval_script:
+            return any_pytest.__name__
     named = f"log_parser: {lists.log_parser!r}" if lists.log_parser else f"repo: {lists.repo!r}"
     raise BadRequest(f"{named} has no parser in swebench: give one as log_parser")

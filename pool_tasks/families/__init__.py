@@ -4,7 +4,7 @@ import os.path
 from typing import Any, Protocol
 
 from pool_protocol.task import Task
-from pool_tasks.families import r2e, swebench, swegym, swesmith
+from pool_tasks.families import own, r2e, swebench, swegym, swesmith
 from pool_tasks.row import Library, TaskRow
 
 
@@ -18,7 +18,7 @@ class Family(Protocol):
 
 
 # In this order, because "SWE-bench/SWE-smith" and "R2E-Gym/SWE-Bench-Lite" hold two names.
-_FAMILIES: tuple[Family, ...] = (swesmith, r2e, swegym, swebench)
+_FAMILIES: tuple[Family, ...] = (own, swesmith, r2e, swegym, swebench)
 MAKERS_MARKS = ("swe_bench_pro_eval.py", "lib/agent/log_parsers.py")
 """A folder with one of these is a makers' repository, which a family grades with."""
 
@@ -36,4 +36,4 @@ def read_task(
     source = row.source.lower().replace("_", "-")
     found = [family for family in _FAMILIES if family.recognises(row)]
     found += [family for family in _FAMILIES if family.NAME in source]
-    return found[0].read(row) if found else row.task()
+    return own.with_options(row, found[0].read(row) if found else row.task())

@@ -1,0 +1,35 @@
+"""Reads pytest's results from the lines of `-rA` or `-v`, with or without colours or xdist."""
+
+import re
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_STATUS = "(?P<status>PASSED|FAILED|ERROR|XFAIL|XPASS|SKIPPED)"
+# Parameters may hold anything, so they end at the first bracket that the rest can follow.
+_NAME = r"(?P<name>[^\s\[][^\[]*?::[^\s\[]+(?:\[.*?\])?)"
+_LINES = (
+    re.compile(rf"(?:\[gw\d+\] (?:\[[ \d%/]+\] )?)?{_STATUS} {_NAME}(?: - .*| [^\]]*)?"),
+    re.compile(rf"{_NAME}(?: <- \S+)? {_STATUS}(?: \(.*\))?(?: +\[[ \d%/]+\]| +[\d.]+\w?s)?"),
+)
+_LONGEST_LINE = 4096
+_COUNTED = re.compile(r"\b[1-9]\d{0,9} passed\b.{0,200} in [\d.]+ ?s")
+
+
+def read_pytest(log: str) -> dict[str, str]:
+    """Each test's status. A failure stands, whatever a later line says."""
+    statuses: dict[str, str] = {}
+    for line in _COLOUR.sub("", log).splitlines():
+        if len(line) > _LONGEST_LINE or not re.search(_STATUS, line):
+            continue
+        found = _LINES[0].fullmatch(line.rstrip()) or _LINES[1].fullmatch(line.rstrip())
+        if found and statuses.get(found["name"]) not in ("FAILED", "ERROR"):
+            statuses[found["name"]] = found["status"].replace("XPASS", "PASSED")
+    return statuses
+
+
+def advice(log: str) -> str:
+    """For a log in which the parser found no listed test."""
+    if not _COUNTED.search(_COLOUR.sub("", log)):
+        return ""
+    if "PASSED" in read_pytest(log).values():
+        return ". Compare the listed names with the log, or leave log_parser out"
+    return ". pytest counted its passes but did not name them: add -rA to the test command"

@@ -1,0 +1,82 @@
+"""Our own rows: a test command in place of a script, and the options that any row may have."""
+
+import hashlib
+import json
+import shlex
+from typing import Any
+
+from pydantic import ValidationError
+
+from pool_protocol.fields import complaints
+from pool_protocol.task import ContainerOptions, Task
+from pool_protocol.verifiers.script import END_MARKER, START_MARKER, patched_paths
+from pool_tasks import fields
+from pool_tasks.row import TaskRow, nested
+
+NAME = "swe-pool-tasks"
+_FLAT = {"environment": (*ContainerOptions.model_fields, "user"), "verifier": ("timeout",)}
+
+
+def recognises(row: TaskRow) -> bool:
+    return bool(row.word("test_command")) and not row.word("eval_script")
+
+
+def read(row: TaskRow) -> Task:
+    if not recognises(row):
+        return row.task()
+    script = _script(fields.text(row.fields, "test_patch"), row.word("test_command"))
+    row.fields = row.fields | {"eval_script": script}
+    task = row.task()
+    # The command runs as it would for the agent.
+    like_the_agent: dict[str, Any] = {"as_root": False, "login": True}
+    if task.lists_tests:
+        like_the_agent["repo"] = ""  # A fork need not be tested as SWE-bench tests its origin.
+    return task.model_copy(update={"verifier": task.verifier.model_copy(update=like_the_agent)})
+
+
+def with_options(row: TaskRow, task: Task) -> Task:
+    """Lays the row's options over its family's task. Objects named as in a Task say the rest."""
+    for part, names in _FLAT.items():
+        given = {name: row.fields[name] for name in names if row.fields.get(name, "") != ""}
+        given = _present(row.fields.get(part)) | _present(given)
+        if not given:
+            continue
+        if env := _present(given.get("env")):
+            given["env"] = (task.environment.env or {}) | env
+        if isinstance(memory := given.get("memory"), float) and memory.is_integer():
+            given["memory"] = int(memory)  # pandas makes floats of a column with gaps.
+        whole = task.model_dump(mode="json")
+        try:
+            task = Task.model_validate_json(json.dumps(whole | {part: whole[part] | given}))
+        except ValidationError as invalid:
+            raise ValueError(complaints(invalid).replace(f"{part}.", "")) from None
+        except TypeError as error:
+            raise ValueError(f"an option cannot be read: {error}") from None
+    return task
+
+
+def _present(value: Any) -> dict[str, Any]:
+    """A table gives each row the keys of all, and null for those that it lacks."""
+    return {name: each for name, each in nested(value).items() if not fields.is_absent(each)}
+
+
+def _script(test_patch: str, command: str) -> str:
+    """The hidden tests replace whatever a patch did to their files."""
+    lines = []
+    if test_patch.strip():
+        end = f"EOF_{hashlib.sha256(test_patch.encode()).hexdigest()[:16]}"
+        lines = ['pushd "$(git rev-parse --show-toplevel)" >/dev/null || exit']
+        for path in map(_quoted, sorted(patched_paths([test_patch]))):
+            checkout = f"git --literal-pathspecs checkout -q HEAD -- {path}"
+            lines.append(f"{checkout} 2>/dev/null || rm -rf -- {path}")
+        apply = f"git apply --whitespace=nowarn - <<'{end}' || exit"
+        lines += [apply, test_patch.removesuffix("\n"), "", end, "popd >/dev/null"]
+    # Traced, a script that the command sources would fill the log.
+    lines += [f": '{START_MARKER}'", "( set +uxo pipefail", command, ")", f": '{END_MARKER}'", ""]
+    return "\n".join(lines)
+
+
+def _quoted(path: str) -> str:
+    if path.isprintable():
+        return shlex.quote(path)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in path.encode(errors="surrogateescape")) + "'"
