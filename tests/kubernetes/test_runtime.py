@@ -189,7 +189,7 @@ async def test_a_pod_is_handed_out_only_once_it_cannot_reach_the_server(connect,
         await start(runtime, image, network="public")
 
     # This stands in for a plugin that enforces the policy. It is in the cluster's own namespace.
-    rule = ["INPUT", "--in-interface=cni0", "--protocol=tcp", "--syn", "--jump=DROP"]
+    rule = ["INPUT", "-i", "cni0", "-p", "tcp", "--syn", "-j", "DROP"]
     subprocess.run(["iptables", "--insert", *rule], check=True)
     try:
         pod = await start(runtime, image, network="public")
