@@ -42,7 +42,7 @@ class Firewall:
     ) -> None:
         self._engine = engine
         self._helper = helper
-        self._too_able = sorted(_PAST_THE_FILTER.intersection(cap_add))
+        self._cap_add = set(cap_add)
         self._always = [Destination.parse(entry) for entry in network_allow]
         self._always_names: dict[str, Sequence[str]] = {}
         self._look_up_at = 0.0
@@ -50,12 +50,14 @@ class Firewall:
 
     async def plan(self, network: str, allow: Sequence[str]) -> Rules:
         """Raises `BadRequest` where the rules would not hold."""
-        if self._too_able:
+        survey = await self._helper.ask()
+        # On Podman the helper could not tell a namespace that such a container made from its own.
+        unsafe = _PAST_THE_FILTER | ({"SYS_ADMIN"} if self._helper.on_podman else set())
+        if too_able := sorted(unsafe & self._cap_add):
             raise cannot_enforce(
-                f"a container with {self._too_able[0]} can get past the filter",
+                f"a container with {too_able[0]} can get past the filter",
                 "Take that out of --cap-add",
             )
-        survey = await self._helper.ask()
         allowed = [Destination.parse(entry) for entry in allow]
         wanted = _names_in(allowed)
         names: Names = dict(zip(wanted, await asyncio.gather(*map(look_up, wanted)), strict=True))
@@ -94,8 +96,12 @@ class Firewall:
         await self._send(container, batch, first=False)
 
     async def _send(self, container: Mapping[str, Any], batch: nft.Batch, *, first: bool) -> None:
-        pid = container["State"]["Pid"]
-        answer = await self._helper.ask(pid=pid, batch=batch.encode().hex(), first=first)
+        answer = await self._helper.ask(
+            pid=container["State"]["Pid"],
+            batch=batch.encode().hex(),
+            first=first,
+            loopback_is_up=not (first and self._helper.on_podman),
+        )
         if answer["gone"]:
             raise ContainerLost("the container has stopped, or has left its network")
         if answer["error"]:

@@ -13,6 +13,7 @@ import select
 import socket
 import sys
 import time
+from typing import Any
 
 LIFETIME = 600
 """Seconds. It then ends between two requests, so that the next one sees new name servers."""
@@ -48,7 +49,7 @@ def _survey() -> dict[str, list[str]]:
     return {"host": host, "name_servers": [server.partition("%")[0] for server in servers]}
 
 
-def _enter(pid: int) -> None:
+def _enter(pid: int, loopback_is_up: bool) -> None:
     """Join a container's network, and not one that its first process has made and moved to."""
     try:
         network, processes = (os.open(f"/proc/{pid}/ns/{n}", os.O_RDONLY) for n in ("net", "pid"))
@@ -57,7 +58,8 @@ def _enter(pid: int) -> None:
     if ctypes.CDLL(None, use_errno=True).setns(network, _CLONE_NEWNET):
         raise OSError(ctypes.get_errno(), "setns")
     # A namespace that it made has either its loopback down, or an owner below the container's.
-    if "127.0.0.1/32" not in addresses_seen_by("self") or _owner(network) not in _owners(processes):
+    down = loopback_is_up and "127.0.0.1/32" not in addresses_seen_by("self")
+    if down or _owner(network) not in _owners(processes):
         raise OSError(errno.ESRCH, "it has left")
 
 
@@ -73,26 +75,26 @@ def _owners(namespace: int) -> list[int]:
         return []
 
 
-def _send(pid: int, batch: bytes, first: bool) -> None:
-    _enter(pid)
+def _send(pid: int, batch: str, first: bool, loopback_is_up: bool) -> None:
+    _enter(pid, loopback_is_up)
     # Should the process id have passed to another, this spares the host and other containers.
     if first and len(_table("/proc/self/net/route")) > 1:
         raise OSError(errno.ESRCH, "it already has a network")
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as kernel:
         kernel.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, len(batch))
-        kernel.send(batch)
+        kernel.send(bytes.fromhex(batch))
         # The batch is done when `send` returns, and a failure's answer comes before the last.
         answer = kernel.recv(1 << 16, socket.MSG_DONTWAIT)
     if error := -int.from_bytes(answer[16:20], sys.byteorder, signed=True):
         raise OSError(error, "nftables")
 
 
-def _send_from_a_child(pid: int, batch: bytes, first: bool) -> dict[str, object]:
+def _send_from_a_child(request: dict[str, Any]) -> dict[str, object]:
     """A child, because no process may stay in a container's network."""
     if (child := os.fork()) == 0:
         status = 255
         try:
-            _send(pid, batch, first)
+            _send(**request)
             status = 0
         except OSError as error:
             status = error.errno or status
@@ -107,12 +109,8 @@ def main() -> None:
     while (left := end - time.monotonic()) > 0 and select.select([sys.stdin], [], [], left)[0]:
         if not (line := sys.stdin.readline()):
             return  # The server has gone.
-        if request := json.loads(line):
-            batch = bytes.fromhex(request["batch"])
-            print(json.dumps(_send_from_a_child(request["pid"], batch, request["first"])))
-        else:
-            print(json.dumps(_survey()))
-        sys.stdout.flush()
+        request = json.loads(line)
+        print(json.dumps(_send_from_a_child(request) if request else _survey()), flush=True)
 
 
 if __name__ == "__main__":
