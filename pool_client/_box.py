@@ -57,10 +57,9 @@ class Box:
 
     async def submit(self, /, eval_script: str | None = None, **options: Any) -> Verdict:
         """Grade the diff in a new container, which takes over the slot. This ends the lease."""
-        task = options.get("task")
-        by_state = task and task.verifier.takes == "state"
-        patch = None if by_state else await self.diff(cwd=options.get("cwd"))
-        verdict = await self.evaluate(patch, eval_script, **options, release=True)
+        verdict = await self._transport.call(
+            op.EVALUATE, options, lease_id=self.lease_id, eval_script=eval_script, release=True
+        )
         self._ended = True
         return verdict
 

@@ -116,7 +116,8 @@ class EvaluateRequest(ContainerOptions):
     wait: Wait | None = None
     lease_id: LeaseId | None = None
     image: ImageName | None = None
-    patch: str | None
+    patch: str | None = None
+    """Left out, with `lease_id` and `release`, it is the lease's own diff."""
     eval_script: Text | None = None
     timeout: Seconds = 1800
     """Left out, it is the task's."""
@@ -138,6 +139,16 @@ class EvaluateRequest(ContainerOptions):
     """Grade in the lease's slot, and end the lease."""
     task: Task | None = None
     """The whole task, for a pool that does not have it in `--tasks`."""
+
+    @property
+    def takes_the_diff(self) -> bool:
+        return "patch" not in self.model_fields_set
+
+    @model_validator(mode="after")
+    def _has_something_to_grade(self) -> Self:
+        if self.takes_the_diff and not (self.lease_id and self.release):
+            raise ValueError("give patch, or else lease_id and release")
+        return self
 
 
 class EvaluationRequest(Request):

@@ -124,13 +124,14 @@ def _assemble(settings: Settings, pool: Pool, tasks: Tasks) -> Node:
     # A runtime that paces itself finds each container its cores, on machines of its own.
     paced = Ability.PACING in pool.runtime.abilities
     grader = Grader(logs, Cores(math.inf if paced else os.cpu_count() or 1))
+    processes = Processes(settings, pool, journal)
     return Node(
         pool=pool,
         calls=calls.Calls(pool.store, settings.reply_budget),
         tasks=tasks,
         leasing=leasing,
-        processes=Processes(settings, pool, journal),
-        evaluations=Evaluations(settings, pool, tasks, leasing, grader, journal),
+        processes=processes,
+        evaluations=Evaluations(settings, pool, tasks, leasing, processes, grader, journal),
         hosting=hosting,
         journal=journal,
         defaults=_grading_defaults(settings),

@@ -98,7 +98,7 @@ class ContainerSettings(Group):
     """A container's CPU limit, in cores."""
     max_cpus: Cpus | None = None
     """The most that a request may ask for. Default: the same as `--cpus`."""
-    hide_future: bool = False
+    hide_future: bool = True
     """Remove later git history from a rollout's container, unless the request says otherwise."""
     setup_timeout: Seconds = 1800
     """Seconds that a `setup` script may take."""

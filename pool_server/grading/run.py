@@ -22,7 +22,7 @@ from pool_server.sandbox import commands
 from pool_server.sandbox.channel import KILLED
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.patches import PatchRejected
-from pool_server.sandbox.sandbox import OutOfMemory
+from pool_server.sandbox.sandbox import OutOfMemory, Wrecked
 from pool_server.sandbox.tree import BlobsLost
 
 log = structlog.get_logger()
@@ -71,7 +71,7 @@ class Trial:
             try:
                 return await source.use(self._try)
             except (ContainerLost, BlobsLost) as error:
-                deaths += isinstance(error, DiedInside)
+                deaths += isinstance(error, DiedInside | Wrecked)
                 if deaths and deaths == min(2, source.containers):
                     return await self._crashed(error)
                 if containers >= source.containers or self._stretch > _LONGEST_STRETCH:
@@ -82,7 +82,7 @@ class Trial:
     async def reject(self, reason: str) -> Score:
         async with self._logs.writing(self._log_id) as log_file:
             await log_file.write(f"{reason}\n".encode())
-        return Score(outcome=Outcome.PATCH_REJECTED, error=reason, output=reason)
+        return Score(outcome=self._submission.rejected_as, error=reason, output=reason)
 
     async def _try(self, place: Workplace) -> Score:
         verifier, sandbox = self._verifier, place.sandbox

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pool_protocol.verifiers import Verifier
+from pool_protocol.verifiers import Outcome, Verifier
 from pool_protocol.verifiers.script import END_MARKER, START_MARKER, has_markers
 from pool_server.sandbox.patches import PatchRejected, tidy
 
@@ -19,6 +19,7 @@ class Submission:
     confirm: bool = False
     controlled: bool = False
     """Whether the task must be shown to tell a fix from none."""
+    rejected_as: Outcome = Outcome.PATCH_REJECTED
 
 
 def submit_patch(

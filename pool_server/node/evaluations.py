@@ -5,14 +5,16 @@ import contextlib
 from dataclasses import dataclass, field, replace
 
 from pool_protocol import wire
-from pool_protocol.errors import BadRequest, PoolError
+from pool_protocol.errors import BadRequest, PoolError, TooLarge
 from pool_protocol.task import Environment, Task
+from pool_protocol.verifiers import Outcome
 from pool_server.background import Background, Shared
 from pool_server.config.node import GradingSettings
 from pool_server.grading.grader import Grader
 from pool_server.grading.source import FreshContainers, InPlace, Workplace
 from pool_server.grading.submission import Submission, submit_patch
 from pool_server.node.leasing import Leasing
+from pool_server.node.processes import Processes
 from pool_server.node.tasks import Tasks
 from pool_server.pool import handover
 from pool_server.pool.leases import Lease
@@ -28,9 +30,11 @@ class Evaluations:
     pool: Pool
     tasks: Tasks
     leasing: Leasing
+    processes: Processes
     grader: Grader
     journal: Journal
     _identical: Shared[wire.Verdict] = field(default_factory=lambda: Shared(Background()))
+    _diffs: Shared[wire.DiffResult] = field(default_factory=lambda: Shared(Background()))
 
     async def evaluate(self, request: wire.EvaluateRequest) -> wire.Verdict:
         """A patch needs nothing of its lease's container, so a lost lease can still be graded."""
@@ -57,6 +61,7 @@ class Evaluations:
             leases.enter(lease, Phase.CLOSED)
 
     async def stop(self) -> None:
+        await self._diffs.stop()
         await self._identical.stop()
         await self.grader.scorers.close()
 
@@ -78,14 +83,32 @@ class Evaluations:
 
         if is_on("protect_tests"):
             guards += ("protect_tests",)
+        diff = wire.DiffResult(patch=request.patch or "")
+        if request.takes_the_diff and leased:
+            diff = await self._diffs.run(leased.id, lambda: self._own_diff(leased, request.cwd))
+        if diff.returncode:
+            reason = f"the agent left nothing to grade: {diff.error}"
+            return task, Submission(rejection=reason, rejected_as=Outcome.FORFEITED, guards=guards)
         return task, await asyncio.to_thread(
             submit_patch,
-            request.patch or "",
+            diff.patch,
             task.verifier,
             guards,
             may_be_empty=request.allow_empty_patch,
             confirm=is_on("confirm"),
         )
+
+    async def _own_diff(self, terms: Terms, cwd: str | None) -> wire.DiffResult:
+        """The lease's diff. It is saved with the lease before the container is given up."""
+        if terms.submitted is not None and terms.phase is not Phase.USED:
+            return wire.DiffResult(patch=terms.submitted)
+        try:
+            diff = await self.processes.diff(wire.DiffRequest(lease_id=terms.id, cwd=cwd))
+        except TooLarge as error:
+            return wire.DiffResult(patch="", returncode=1, error=str(error))
+        if not diff.returncode:
+            terms.submitted = diff.patch
+        return diff
 
     async def _lend(self, request: wire.EvaluateRequest, task: Task, lost: Terms | None) -> Lease:
         """A lease that lasts for one evaluation."""
@@ -115,6 +138,8 @@ class Evaluations:
                     raise
 
         verdict = await self._identical.run((lease.id, request.model_dump_json()), in_turn)
+        if request.takes_the_diff:
+            request = request.model_copy(update={"patch": submission.patch.decode()})
         self.journal.evaluated(lease, request, task, verdict)
         if request.release:
             # Its write is not awaited, so that the verdict is stored first. After a crash between

@@ -83,6 +83,8 @@ class Leasing:
     async def prewarm(self, request: wire.PrewarmRequest) -> wire.PrewarmReply:
         pool, wanted = self.pool, await self.tasks.environment(request)
         pool.require_open()
+        if not request.count:  # Only a pull was asked for, which needs no container.
+            wanted = wanted.model_copy(update={"hide_future": False})
         planning = pool.planner.plan(
             wanted, evaluation=request.is_evaluation, wait=pool.wait(request.wait)
         )
@@ -98,7 +100,10 @@ class Leasing:
             # The lease is renewed whether or not the engine has time for us.
             with contextlib.suppress(TimeoutError, EngineUnavailable):
                 async with asyncio.timeout(_HEARTBEAT_PATIENCE):
-                    await sandbox.check_alive()
+                    check = (
+                        sandbox.check_alive if lease.terms.port else sandbox.check_not_taken_away
+                    )
+                    await check()
 
     async def narrow(self, request: wire.NarrowRequest) -> wire.Reply:
         """The lease's forks, and any container that replaces its own, are as narrow."""

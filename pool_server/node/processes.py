@@ -14,7 +14,7 @@ from pool_server.pool.pristine import take_diff
 from pool_server.records.journal import Journal
 from pool_server.sandbox import commands
 from pool_server.sandbox.output import Sink
-from pool_server.sandbox.sandbox import Sandbox
+from pool_server.sandbox.sandbox import Sandbox, Wrecked
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,17 @@ class Processes:
 
     async def diff(self, request: wire.DiffRequest) -> wire.DiffResult:
         pool, began = self.pool, time.monotonic()
-        with self.journal.holding(request.lease_id, "diff") as lease:
-            cwd = posixpath.normpath(_resolve(lease, request.cwd))
-            pool.spares.expect_evaluation(lease.terms.evaluation_blueprint)
-            result = await pool.health.wait_out(
-                lambda: take_diff(pool, lease, cwd, pool.wait(None))
-            )
-        self.journal.diffed(lease, result.patch, time.monotonic() - began)
-        return result
+        try:
+            with self.journal.holding(request.lease_id, "diff") as lease:
+                cwd = posixpath.normpath(_resolve(lease, request.cwd))
+                pool.spares.expect_evaluation(lease.terms.evaluation_blueprint)
+                patch = await pool.health.wait_out(
+                    lambda: take_diff(pool, lease, cwd, pool.wait(None))
+                )
+        except Wrecked as wreck:  # Not an error, which older workers would send ten times more.
+            return wire.DiffResult(patch="", returncode=1, error=str(wreck))
+        self.journal.diffed(lease, patch, time.monotonic() - began)
+        return wire.DiffResult(patch=patch)
 
     async def _sandbox(self, lease: Lease) -> Sandbox:
         self.pool.health.require()

@@ -15,6 +15,9 @@ class Step:
     script: str
 
 
+HIDE_FUTURE = Step("hide_future", "")
+
+
 @dataclass(frozen=True, slots=True)
 class Blueprint:
     spec: ContainerSpec
@@ -26,6 +29,9 @@ class Blueprint:
     needs_base: bool = True
     own_command: bool = False
     """The image's command is the first process, where the runtime cannot tell us what it is."""
+
+    def with_step(self, step: Step) -> Self:
+        return replace(self, steps=(*self.steps, step))
 
     def on_image(self, image: ImageInfo) -> Self:
         spec = replace(self.spec, image=image.id)

@@ -18,16 +18,17 @@ from pool_server import metrics
 from pool_server.background import Background, outcome_of
 from pool_server.config.node import ContainerSettings
 from pool_server.config.server import CORES
-from pool_server.pool.blueprint import Blueprint, Step
+from pool_server.pool.blueprint import HIDE_FUTURE, Blueprint, Step
 from pool_server.pool.gate import Gate, Urgency
 from pool_server.pool.image_cache import ImageCache
 from pool_server.pool.slots import Slots
 from pool_server.runtime import Ability, ContainerState, Runtime
 from pool_server.sandbox.commands import run_script
+from pool_server.sandbox.history import Future, hide_future
 from pool_server.sandbox.login import capture_login, install_login
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.programs import MAIN_PROCESS
-from pool_server.sandbox.sandbox import Sandbox
+from pool_server.sandbox.sandbox import Sandbox, Wrecked
 
 log = structlog.get_logger()
 MAX_CREATES = min(max(4, CORES), 32)
@@ -44,6 +45,8 @@ class Container:
         self.starting: asyncio.Task[None] | None = None
         self.urgency = Urgency.SPARE
         self.discarded = False
+        self.awaited = False
+        """Whether a lease has waited for it, though it comes from the warm set."""
 
     @property
     def is_ready(self) -> bool:
@@ -53,7 +56,10 @@ class Container:
     @property
     def cache_key(self) -> str:
         """What it shares its login and base with. A script's result may differ from run to run."""
-        return self.name if self.blueprint and self.blueprint.steps else self.state.image_id
+        steps = self.blueprint.steps if self.blueprint else ()
+        if steps == (HIDE_FUTURE,):
+            return f"{self.state.image_id} {HIDE_FUTURE.name}"
+        return self.name if steps else self.state.image_id
 
     async def ready(self) -> None:
         if self.starting:
@@ -95,6 +101,7 @@ class Fleet:
 
     def adopt(self, state: ContainerState, blueprint: Blueprint | None) -> Container:
         container = self.containers[state.name] = Container(self._runtime, state.name, blueprint)
+        container.sandbox.exposed = True
         self._slots.occupy()
         self._note(container, state)
         return container
@@ -121,6 +128,13 @@ class Fleet:
         running = {name for name, state in found.items() if state.running}
         return [each for each in expected if not each.discarded and each.name not in running]
 
+    def runs(self, image_id: str) -> bool:
+        """Whether a container is using the image, which proves that the engine has it."""
+        return any(
+            each.blueprint and each.blueprint.spec.image == image_id and each.sandbox.connected
+            for each in self.containers.values()
+        )
+
     async def within_cap(self) -> None:
         """After a crash, a slot's last container is an orphan, which must go before the next."""
         while self._slots.free < 0 < self._slots.leaving:  # noqa: ASYNC110
@@ -129,7 +143,7 @@ class Fleet:
     async def run_step(self, container: Container, step: Step, cwd: str) -> None:
         sandbox, settings = container.sandbox, self._settings
         output = Capture(16 << 10)
-        login = await capture_login(sandbox) if step.name == "setup" else None
+        login = await capture_login(sandbox)
         ending = await run_script(
             sandbox,
             step.script,
@@ -145,6 +159,18 @@ class Fleet:
             if offline and step.name == "setup":
                 how += ', and had no network: for downloads, ask for `network: "public"`'
             raise BadRequest(f"{step.name}: the script {how}. Its output:\n{output.text()}")
+
+    async def hide_future(self, container: Container, cwd: str) -> Future:
+        """Clean a new container, unless its image is known to have nothing to hide."""
+        sandbox, key = container.sandbox, container.cache_key
+        known = await self._cache.future(key, cwd)
+        if known is Future.NOWHERE:
+            return known
+        user = await sandbox.root_user() if Ability.ROOT in self._runtime.abilities else None
+        found = await hide_future(sandbox, cwd, user, self._settings.setup_timeout)
+        if found is not known:
+            await self._cache.note_future(key, cwd, found)
+        return found
 
     async def stop(self, grace: float) -> None:
         """Finish removals, and leave the other containers running."""
@@ -170,8 +196,19 @@ class Fleet:
                 log.warning("cannot create a container", error=str(error))
                 metrics.ENGINE_ERRORS.labels("create").inc()
                 raise
+        try:
+            await self._prepare(container, blueprint)
+        except Wrecked as error:  # By a `setup`, for which no agent or patch may get the blame.
+            raise ContainerLost(str(error)) from None
+        container.sandbox.exposed = False
+        metrics.START_SECONDS.observe(time.monotonic() - began)
+
+    async def _prepare(self, container: Container, blueprint: Blueprint) -> None:
         for step in blueprint.steps:
-            await self.run_step(container, step, blueprint.cwd)
+            if step.name == HIDE_FUTURE.name:
+                await self.hide_future(container, blueprint.cwd)
+            else:
+                await self.run_step(container, step, blueprint.cwd)
         sandbox, key = container.sandbox, container.cache_key
 
         async def log_in() -> None:
@@ -188,7 +225,6 @@ class Fleet:
         for result in await asyncio.gather(*work, return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
-        metrics.START_SECONDS.observe(time.monotonic() - began)
 
     def _started(self, _: asyncio.Task[None]) -> None:
         self.starting -= 1

@@ -1,10 +1,12 @@
-"""What is the same in every container of an image, worked out once: its login and its base.
+"""What is the same in every container of an image, worked out once: its login, its base,
+and whether it has a future to hide.
 
 This is a cache. What it loses is worked out again in a new container.
 """
 
 import asyncio
 import contextlib
+import hashlib
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable
@@ -12,12 +14,16 @@ from weakref import WeakValueDictionary
 
 from pool_protocol.errors import EngineUnavailable
 from pool_server.pool.store import StateUnavailable, Store
+from pool_server.sandbox.history import Future
 from pool_server.sandbox.login import Login, capture_login
+from pool_server.sandbox.programs import program
 from pool_server.sandbox.sandbox import Sandbox
 from pool_server.sandbox.tree import Base, capture_base
 
 BUDGET = 1 << 30
-_FORMAT = 1  # Part of each key, so that a new form of either fact never meets an old one.
+_FORMAT = 2  # Part of each key, so that a new form of a fact never meets an old one.
+_GUARD = hashlib.sha256(program("hide_future").encode()).hexdigest()[:16]
+_FUTURES_AT_HAND = 10_000
 _GUESS = ""
 
 
@@ -26,19 +32,37 @@ class ImageCache:
         self._store = store
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._used: dict[str, float] = {}
+        self._futures: dict[str, Future] = {}
         self._grew = True
 
-    async def login(self, image: str) -> Login | None:
-        found = await self._get(_key(image, "login"))
-        return Login.from_bytes(found) if found else None
-
-    async def base(self, image: str, cwd: str, leased_cwd: str) -> Base | None:
+    async def base(self, image: str, cwd: str, leased_cwd: str, form: int = _FORMAT) -> Base | None:
         for folder in dict.fromkeys((cwd, leased_cwd, _GUESS)):
-            if found := await self._get(_key(image, "base", folder)):
+            if found := await self._get(_key(image, "base", folder, form=form)):
                 base = Base.from_bytes(found)
                 if folder == cwd or base.covers(cwd):
                     return base
         return None
+
+    async def leased_base(self, image: str, cwd: str, leased_cwd: str) -> Base | None:
+        """As `base`, but a lease that an earlier release granted keeps the one it began with."""
+        base = await self.base(image, cwd, leased_cwd)
+        if base or await self._get(_key(image, "base", leased_cwd)):
+            return base
+        return await self.base(image, cwd, leased_cwd, form=1)
+
+    async def future(self, image: str, cwd: str) -> Future | None:
+        """Every lease asks, so the answer is kept in memory too."""
+        key = _key(image, "future", _GUARD, cwd)
+        if key in self._futures:
+            self._used[key] = time.time()
+        elif found := await self._get(key):
+            self._futures[key] = Future(found.decode())
+        return self._futures.get(key)
+
+    async def note_future(self, image: str, cwd: str, future: Future) -> None:
+        key = _key(image, "future", _GUARD, cwd)
+        self._futures[key] = future
+        await self._put(key, future.encode())
 
     async def learn_login(self, image: str, unused: Sandbox) -> Login:
         async def capture() -> bytes:
@@ -61,6 +85,8 @@ class ImageCache:
     async def prune(self) -> None:
         used, self._used = self._used, {}
         grew, self._grew = self._grew, False
+        if len(self._futures) > _FUTURES_AT_HAND:
+            self._futures.clear()
 
         def prune(db: sqlite3.Connection) -> None:
             db.executemany("UPDATE facts SET used_at = ?2 WHERE key = ?1", used.items())
@@ -84,14 +110,16 @@ class ImageCache:
         async with self._locks.setdefault(key, asyncio.Lock()):
             if found := await self._get(key):
                 return found
-            value = await capture()
-            self._grew = True
-            with contextlib.suppress(StateUnavailable):
-                await self._store.execute(
-                    "REPLACE INTO facts VALUES (?, ?, ?)", key, time.time(), value
-                )
+            await self._put(key, value := await capture())
             return value
 
+    async def _put(self, key: str, value: bytes) -> None:
+        self._grew = True
+        with contextlib.suppress(StateUnavailable):
+            await self._store.execute(
+                "REPLACE INTO facts VALUES (?, ?, ?)", key, time.time(), value
+            )
 
-def _key(image: str, *fact: str) -> str:
-    return " ".join((str(_FORMAT), image, *fact))
+
+def _key(image: str, *fact: str, form: int = _FORMAT) -> str:
+    return " ".join((str(form), image, *fact))

@@ -46,12 +46,13 @@ class Images:
         self._owned: dict[str, _Owned] = {}
         self._touched: set[str] = set()
         self._pins: Counter[str] = Counter()
-        self._fetches = Shared[ImageInfo](background)
+        self._fetches = Shared[ImageInfo | None](background)
         self._pulls = asyncio.Semaphore(MAX_PULLS)
         self._tidying = asyncio.Lock()
         self._short = False
         self.in_use: Callable[[], set[str]] = set
         """The ids that leases and their containers need."""
+        self.is_running: Callable[[str], bool] = lambda _: False
         self.drop_spares: Callable[[str], None] = lambda _: None
 
     @property
@@ -78,12 +79,16 @@ class Images:
 
     async def pulled(self, name: str) -> ImageInfo:
         """`name` is in the form that `canonical` gives."""
-        return await self.obtain(name, lambda: self._pull(name))
+        image = await self.obtain(name, lambda: self._pull(name))
+        assert image
+        return image
 
-    async def obtain(self, name: str, fetch: Callable[[], Awaitable[ImageInfo]]) -> ImageInfo:
+    async def obtain(
+        self, name: str, fetch: Callable[[], Awaitable[ImageInfo | None]]
+    ) -> ImageInfo | None:
         """The image of that name. If there is none, `fetch` runs once for all who ask."""
 
-        async def fetch_once() -> ImageInfo:
+        async def fetch_once() -> ImageInfo | None:
             with self.pinned(name):
                 if found := await self._engine.inspect(name):
                     return found
@@ -92,7 +97,12 @@ class Images:
                 await self.tidy()
                 return image
 
-        image = None if name in self._fetches else await self._engine.inspect(name)
+        owned = self._owned.get(name)
+        image: ImageInfo | None
+        if owned and self._is_made(name) and self.is_running(owned.id):
+            image = ImageInfo(owned.id, owned.size)  # So a warm lease asks the engine nothing more.
+        else:
+            image = None if name in self._fetches else await self._engine.inspect(name)
         image = image or await self._fetches.run(name, fetch_once)
         if owned := self._owned.get(name):
             owned.used_at = time.time()

@@ -19,6 +19,7 @@ from pool_server.pool.slot import Slot
 from pool_server.pool.store import StateUnavailable, Store
 from pool_server.pool.terms import Phase, Terms
 from pool_server.runtime import ContainerState
+from pool_server.sandbox.sandbox import Wrecked
 
 log = structlog.get_logger()
 REMEMBERED_ENDINGS = 10_000
@@ -173,7 +174,7 @@ class Leases:
             yield lease
         except ContainerLost as error:
             if lease.container is container:
-                self.lose(lease, str(error))
+                self.lose(lease, error)
             raise (self.why_gone(lease_id) if lease.terms.ended else error) from None
         finally:
             lease.calls -= 1
@@ -188,10 +189,10 @@ class Leases:
         if not lease.has_container:
             raise BadRequest("lease_id: the lease has given up its container to an evaluation")
 
-    def lose(self, lease: Lease, cause: str) -> None:
-        """Its container has died, which matters only in a phase that has one."""
-        if lease.has_container:
-            self.enter(lease, Phase.LOST, cause)
+    def lose(self, lease: Lease, cause: ContainerLost) -> None:
+        """Its container has died. One that its agent wrecked is kept for the sake of its diff."""
+        if lease.has_container and (lease.terms.port or not isinstance(cause, Wrecked)):
+            self.enter(lease, Phase.LOST, str(cause))
 
     def enter(self, lease: Lease, phase: Phase, cause: str = "") -> None:
         """The one place where a phase changes. It never waits, and an ended lease stays so."""
@@ -209,7 +210,7 @@ class Leases:
         if phase is Phase.LOST:  # Its patch can still be graded, with its image and variables.
             self._lost_until[lease.id] = self._clock() + terms.ttl
         else:
-            terms.env = {}
+            terms.env, terms.submitted = {}, None
             if lease.slot:
                 lease.slot.close()
         # Unsaved, the lease is found to have no container after a restart, and ends then.
@@ -230,7 +231,10 @@ class Leases:
         for lease in [lease for lease in self.open.values() if self._is_due(lease)]:
             self.enter(lease, Phase.EXPIRED)
         now = self._clock()
-        self._lost_until = {each: until for each, until in self._lost_until.items() if until > now}
+        for lease_id in [each for each, until in self._lost_until.items() if until <= now]:
+            del self._lost_until[lease_id]
+            if terms := self._ended.get(lease_id):
+                terms.submitted = None
 
     async def prune(self) -> None:
         def prune(db: sqlite3.Connection) -> None:

@@ -12,14 +12,16 @@ from pool_protocol.fields import DEFAULT_CWD, canonical
 from pool_protocol.network import NONE, PUBLIC
 from pool_protocol.task import Environment
 from pool_server.config.node import MIN_MEMORY, ContainerSettings
-from pool_server.pool.blueprint import Blueprint, Step
+from pool_server.pool.blueprint import HIDE_FUTURE, Blueprint, Step
+from pool_server.pool.image_cache import ImageCache
 from pool_server.pool.images import Images
 from pool_server.runtime import Ability, ContainerSpec, ImageInfo, Runtime, require
 from pool_server.runtime.network import require_reachable
+from pool_server.sandbox.history import Future
 from pool_server.sandbox.programs import program
 
-Build = Callable[[Blueprint, Step, str, float], Awaitable[ImageInfo]]
-"""Runs a step in a container of a blueprint, and keeps the result under a name."""
+Build = Callable[[Blueprint, Step, str, float], Awaitable[ImageInfo | None]]
+"""Runs a step in a container of a blueprint, and keeps the result under a name, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +37,18 @@ class Plan:
 
 class Planner:
     def __init__(
-        self, settings: ContainerSettings, runtime: Runtime, images: Images, build: Build
+        self,
+        settings: ContainerSettings,
+        runtime: Runtime,
+        images: Images,
+        cache: ImageCache,
+        build: Build,
     ) -> None:
         self._settings = settings
         self._runtime = runtime
         self._abilities = runtime.abilities
         self._images = images
+        self._cache = cache
         self._build = build
 
     @contextlib.asynccontextmanager
@@ -59,7 +67,7 @@ class Planner:
 
             async def after(blueprint: Blueprint, step: Step) -> Blueprint:
                 if Ability.SNAPSHOTS not in self._abilities:
-                    return replace(blueprint, steps=(*blueprint.steps, step))
+                    return blueprint.with_step(step)
                 require_no_volume(info, cwd, step.name)
                 # Not the network: a patch is graded on another, with the same result of `setup`.
                 recipe = json.dumps([blueprint.spec.image, step.script, cwd, settings.env])
@@ -67,11 +75,11 @@ class Planner:
                     step.name, hashlib.sha256(recipe.encode()).hexdigest()[:32]
                 )
                 pins.enter_context(self._images.pinned(name))
-                network = (for_setup, listed) if step.name == "setup" else (NONE, ())
-                builder = replace(blueprint.on_network(*network), needs_base=False)
+                builder = replace(blueprint.on_network(for_setup, listed), needs_base=False)
                 made = await self._images.obtain(
                     name, lambda: self._build(builder, step, name, wait)
                 )
+                assert made
                 return blueprint.on_image(made)
 
             if Ability.IMAGES in self._abilities:
@@ -89,7 +97,7 @@ class Planner:
             to_warm = blueprint.on_network(settings.eval_network)
             by_default = settings.hide_future and not evaluation
             if hidden := by_default if wanted.hide_future is None else wanted.hide_future:
-                blueprint = await after(blueprint, Step("hide_future", program("hide_future")))
+                blueprint = await self._without_future(blueprint, pins, wait)
             agents_own = {} if evaluation else dict.fromkeys(("network", "allow", "hide_future"))
             yield Plan(
                 blueprint,
@@ -98,6 +106,25 @@ class Planner:
                 info,
                 ("hide_future",) if hidden else (),
             )
+
+    async def _without_future(
+        self, blueprint: Blueprint, pins: contextlib.ExitStack, wait: float
+    ) -> Blueprint:
+        """The image itself if it has nothing to hide, else a cleaned one, else a step in each."""
+        if Ability.SNAPSHOTS not in self._abilities:
+            return blueprint.with_step(HIDE_FUTURE)
+        image, cwd = blueprint.spec.image, blueprint.cwd
+        if await self._cache.future(image, cwd) in (None, Future.IMAGE):
+            recipe = "\0".join((image, cwd, program("hide_future"))).encode()
+            name = self._images.made_name("hide_future", hashlib.sha256(recipe).hexdigest()[:32])
+            pins.enter_context(self._images.pinned(name))
+            if made := await self._images.obtain(
+                name, lambda: self._build(blueprint, HIDE_FUTURE, name, wait)
+            ):
+                return blueprint.on_image(made)
+        if await self._cache.future(image, cwd) is Future.NOWHERE:
+            return blueprint
+        return blueprint.with_step(HIDE_FUTURE)
 
     def _spec(self, request: Environment, usual_network: str) -> ContainerSpec:
         settings = self._settings

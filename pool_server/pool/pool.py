@@ -18,7 +18,7 @@ from pool_protocol.wire import NodeStatus
 from pool_server import metrics
 from pool_server.background import Background, outcome_of
 from pool_server.config.node import PoolSettings
-from pool_server.pool.blueprint import Blueprint, Step
+from pool_server.pool.blueprint import HIDE_FUTURE, Blueprint, Step
 from pool_server.pool.fleet import Container, Fleet
 from pool_server.pool.gate import Urgency
 from pool_server.pool.health import EngineHealth, as_retryable
@@ -32,8 +32,10 @@ from pool_server.pool.spares import Spares
 from pool_server.pool.store import Store
 from pool_server.pool.terms import Phase, Terms
 from pool_server.runtime import Ability, ImageInfo, Runtime, require
+from pool_server.sandbox.history import Future
 
 _REMOVAL_GRACE = 120
+_MAX_COPIES = 8
 
 
 class Pool:
@@ -55,7 +57,8 @@ class Pool:
         self.spares = Spares(self.fleet, self.slots, settings, clock)
         self.leases = Leases(store, self.fleet, self._writes, clock)
         self.images = Images(runtime.images, store, settings, self._upkeep)
-        self.planner = Planner(settings, runtime, self.images, self._build)
+        self.planner = Planner(settings, runtime, self.images, self.cache, self._build)
+        self.copies = asyncio.Semaphore(_MAX_COPIES)
         self._settings = settings
         self.draining = False
         self._stopping = False
@@ -64,6 +67,7 @@ class Pool:
         self.slots.on_shortage = self.spares.give_way
         self.fleet.on_change = self.spares.refill
         self.images.in_use = self._images_in_use
+        self.images.is_running = self.fleet.runs
         self.images.drop_spares = self.spares.clear
         self.spares.disk_is_full = self.images.was_short_of_room
 
@@ -144,6 +148,8 @@ class Pool:
             await self._refill(lease)
         self.leases.require_container(lease)
         self.leases.enter(lease, Phase.USED)
+        lease.terms.submitted = None  # That of a submit that was refused.
+        lease.container.sandbox.exposed = True
         return lease.container
 
     @contextlib.contextmanager
@@ -204,14 +210,18 @@ class Pool:
 
     @contextlib.asynccontextmanager
     async def borrow(self, blueprint: Blueprint, wait: float) -> AsyncIterator[Container]:
-        """A new container for a short errand of the pool's own. It goes ahead of rollouts."""
+        """A new container for a short errand of the pool's own. It goes ahead of rollouts.
+
+        It is removed afterwards, unless the errand has left it to the warm set.
+        """
         (container,) = await self._obtain(blueprint, 1, wait, evaluation=True, errand=True)
         try:
             yield container
         except ContainerLost as error:  # It must not pass for the loss of a lease's container.
             raise EngineUnavailable(f"a container of the pool's own was lost: {error}") from None
         finally:
-            self.fleet.discard(container)
+            if container not in self.spares.containers:
+                self.fleet.discard(container)
 
     def require_open(self, *, evaluation: bool = False) -> None:
         # The rollouts that a drain lets finish must still be graded.
@@ -230,7 +240,7 @@ class Pool:
                 await container.sandbox.check_alive()
             except ContainerLost as error:
                 if lease.container is container:
-                    self.leases.lose(lease, str(error))
+                    self.leases.lose(lease, error)
 
     async def _refill(self, lease: Lease) -> None:
         """Give a vacant lease a container with the files that it had."""
@@ -262,7 +272,8 @@ class Pool:
         containers = await self._admit(blueprint, count, wait, evaluation)
         if not errand:
             for container in containers:
-                metrics.GRANTS.labels("warm" if container.is_ready else "cold").inc()
+                warm = container.is_ready and not container.awaited
+                metrics.GRANTS.labels("warm" if warm else "cold").inc()
         try:
             for place in range(count):
                 for tries_left in (2, 1, 0):
@@ -320,10 +331,19 @@ class Pool:
         asyncio.get_running_loop().call_later(0.05, self.spares.refill)
         return leases
 
-    async def _build(self, blueprint: Blueprint, step: Step, name: str, wait: float) -> ImageInfo:
+    async def _build(
+        self, blueprint: Blueprint, step: Step, name: str, wait: float
+    ) -> ImageInfo | None:
         async with self.borrow(blueprint, wait) as container:
             try:
-                await self.fleet.run_step(container, step, blueprint.cwd)
+                if step != HIDE_FUTURE:
+                    await self.fleet.run_step(container, step, blueprint.cwd)
+                else:
+                    future = await self.fleet.hide_future(container, blueprint.cwd)
+                    if future is Future.NOWHERE:  # It is as new, and serves the lease that asked.
+                        self.spares.keep(blueprint, container)
+                    if future is not Future.IMAGE:
+                        return None
             except PoolError as error:
                 raise as_retryable(error) from None
             return await self.images.snapshot(container.name, name, blueprint.spec.image)

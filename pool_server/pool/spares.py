@@ -70,6 +70,12 @@ class Spares:
             spare.urgency = urgency
         return taken
 
+    def keep(self, blueprint: Blueprint, unused: Container) -> None:
+        """Take over a ready container with its slot."""
+        unused.awaited = True
+        self._touch(blueprint).spares.append(unused)
+        self.give_way()
+
     def saw_rollouts(self, blueprint: Blueprint, count: int, evaluation: Blueprint) -> None:
         demand = self._touch(blueprint)
         # A group that asks for its leases together has no siblings to come.
@@ -92,7 +98,10 @@ class Spares:
         self.refill()
 
     async def prewarm(self, blueprint: Blueprint, count: int) -> int:
-        starts = [spare.ready() for spare in await self._top_up(blueprint, count)]
+        spares = await self._top_up(blueprint, count)
+        for spare in spares:
+            spare.awaited = False
+        starts = [spare.ready() for spare in spares]
         results = await asyncio.gather(*starts, return_exceptions=True)
         self._drop_dead(self._touch(blueprint))
         for result in results:

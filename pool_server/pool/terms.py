@@ -41,6 +41,8 @@ class Terms:
     """That, as a container to warm."""
     parked: Blueprint | None = None
     """A snapshot of its files, for as long as it has no container."""
+    submitted: str | None = None
+    """The diff that an evaluation took, so that a repeat after a crash needs no container."""
     cache_key: str = ""
     ttl: float
     instance_id: str = ""
@@ -64,7 +66,17 @@ class Terms:
 
     def for_another(self, **changes: Any) -> "Terms":
         """The terms of a new lease that goes on from this one."""
-        own = ("id", "parked", "idempotency_key", "granted_at", "port", "secret", "phase", "cause")
+        own = [
+            "id",
+            "parked",
+            "idempotency_key",
+            "granted_at",
+            "port",
+            "secret",
+            "phase",
+            "cause",
+            "submitted",
+        ]
         kept = {
             each.name: getattr(self, each.name) for each in fields(self) if each.name not in own
         }

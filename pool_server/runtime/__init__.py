@@ -7,7 +7,7 @@ A runtime raises only the protocol's errors: `EngineUnavailable` when the engine
 on. Every call has a time limit.
 """
 
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
@@ -23,6 +23,7 @@ class Ability(Enum):
 
     IMAGES = "pull and show images"
     SNAPSHOTS = "keep a container's files as an image"
+    COPY = "copy files out of a container in which nothing runs"
     ROOT = "run as root in an image whose USER is another"
     PROCESS_LIMIT = "limit a container's processes"
     OCI_RUNTIME = "choose an OCI runtime"
@@ -55,6 +56,10 @@ class ContainerState:
     """It was stopped for passing its own memory limit."""
     reason: str = ""
     """Why it is not running, for an error message."""
+    ended_inside: bool = False
+    """It stopped, and neither the engine nor anybody through it is known to have stopped it."""
+    killed_at: float = 0
+    """When, if that was by a SIGKILL, which may also have come from the host."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +153,9 @@ class Runtime(Protocol):
         """All that carry the pool's label, running or not."""
 
     async def open_stream(self, name: str, argv: Sequence[str], user: str | None) -> Stream: ...
+
+    def copy_folder(self, name: str, folder: str) -> AsyncGenerator[bytes]:
+        """With `Ability.COPY`: a tar stream of what the folder holds, or nothing if it is gone."""
 
     async def close(self) -> None: ...
 

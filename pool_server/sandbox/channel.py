@@ -16,7 +16,8 @@ from pool_server.sandbox.programs import program
 
 KILLED = 137
 _CHUNK = 1 << 20
-_OPEN_TIMEOUT = 60
+_OPEN_TIMEOUT = 30
+_INPUT_TIMEOUT = 3600
 # The container enforces timeouts. This much later, we stop trusting it to.
 _GRACE = 10
 # The program comes on the stream, so that it is not there for `ps` to show or `pkill -f` to match.
@@ -29,6 +30,7 @@ class Job:
     command: str
     timeout: float
     cwd: str = "/"
+    """Empty for the image's working folder."""
     args: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     stdin: bytes | AsyncIterable[bytes] | None = None
@@ -43,7 +45,7 @@ class Ending:
     timed_out: bool = False
     oom_kills: int = 0
     """How many processes the container has ever lost for want of memory."""
-    supervisor_killed: bool = False
+    left_a_job: bool = False
 
 
 class Refused(Exception):
@@ -108,7 +110,8 @@ class Channel:
             channel.close()
             if isinstance(error, Broken | TimeoutError):
                 status = error.status if isinstance(error, Broken) else None
-                raise Broken(status, said=said.text().strip()) from None
+                silent = isinstance(error, TimeoutError)
+                raise Broken(status, silent=silent, said=said.text().strip()) from None
             raise
         channel.oom_kills_at_start, channel.uid = map(int, ready[1:])
         return channel
@@ -129,7 +132,9 @@ class Channel:
                 began = time.monotonic()
                 await self._stream.write(_request(job, nonce, self._tag))
                 if job.stdin is not None:
-                    deadline.reschedule(asyncio.get_running_loop().time() + 3600)
+                    # Only a caller's upload may take long. Bytes wait for the container alone.
+                    patience = 60 if isinstance(job.stdin, bytes) else _INPUT_TIMEOUT
+                    deadline.reschedule(asyncio.get_running_loop().time() + patience)
                     await self._send_input(job.stdin)
                     began = time.monotonic()
                     deadline.reschedule(asyncio.get_running_loop().time() + job.timeout + _GRACE)
@@ -143,7 +148,7 @@ class Channel:
             await self._cut_off_jobs(nonce)
         if self._refusal:
             raise Refused(self._refusal)
-        return Ending(status, timed_out, oom_kills)
+        return Ending(status, timed_out, oom_kills, left_a_job=bool(jobs_left))
 
     async def _send_input(self, source: bytes | AsyncIterable[bytes]) -> None:
         pending = bytearray()

@@ -10,9 +10,10 @@ from pool_server.sandbox.channel import Ending, Job
 from pool_server.sandbox.login import Login, bare_login, capture_login, install_login
 from pool_server.sandbox.output import Capture, Sink, share_limit
 from pool_server.sandbox.programs import program
-from pool_server.sandbox.sandbox import Sandbox, StaleLogin
+from pool_server.sandbox.sandbox import Sandbox, StaleLogin, Wrecked, WreckedByMemory
 
 _NO_SUCH_FILE = 44
+CANNOT_RUN = 126
 _TRANSFER_TIMEOUT = 3600
 
 
@@ -32,7 +33,14 @@ async def execute(
     )
     stdout, stderr = Capture(limit), Capture(limit)
     began, oom_kills = time.monotonic(), sandbox.oom_kills
-    ending = await run_logged_in(sandbox, job, stdout, stderr)
+    try:
+        ending = await run_logged_in(sandbox, job, stdout, stderr)
+    except WreckedByMemory:
+        raise
+    except Wrecked as wreck:
+        # Trainers drop an episode that ends in an error, and this one must go on to its verdict.
+        await stderr.write(f"[swe-pool: {wreck}]\n".encode())
+        ending = Ending(CANNOT_RUN)
     out, err = share_limit(stdout, stderr, limit)
     separate = request.streams == "separate"
     # Validation would keep a second copy of the output.
@@ -83,10 +91,11 @@ async def run_script(
     # From a file, so that a command in it that reads stdin cannot swallow the rest.
     saved = await sandbox.run_program(["save_script"], stdin=script.encode(), user=user)
     if saved.status != 0:
-        raise EngineUnavailable(f"cannot write the script in the container: {saved.message}")
+        raise sandbox.fault(f"cannot write the script in the container: {saved.message}")
     variables = (f"{name}={value}" for name, value in env.items())
     args = (login.script if login else "", saved.stdout.text(), *variables)
     job = Job(program("run_script"), timeout, cwd, args, user=user, merge=True)
+    sandbox.exposed = True
     return await sandbox.run(job, log, log)
 
 

@@ -1,7 +1,10 @@
 """Runs jobs in one container, over channels that a job is free to destroy."""
 
 import asyncio
-from collections.abc import AsyncIterable, Sequence
+import contextlib
+import math
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from dataclasses import dataclass
 
 from pool_protocol.errors import (
@@ -21,10 +24,19 @@ PROGRAM_TIMEOUT = 600
 _IDLE_CHANNELS = 4
 _OPEN_PAUSES = (0, 0.05, 0.2, 0.5, 1)
 _NO_SETSID = 64
+_DYING_SECONDS = 2
 
 
 class OutOfMemory(ContainerLost):
     """The container as a whole was killed for passing its memory limit."""
+
+
+class Wrecked(ContainerLost):
+    """What ran in the container has ended it, or broken it. Its files may still be there."""
+
+
+class WreckedByMemory(Wrecked, OutOfMemory):
+    pass
 
 
 class StaleLogin(Exception):
@@ -48,6 +60,12 @@ class Sandbox:
         self._idle: list[tuple[str | None, Channel]] = []
         self._jobs = asyncio.Semaphore(MAX_JOBS)
         self._closed = False
+        self._ended_itself = ""
+        self._unfinished = 0
+        """Jobs that are running, were never seen to end, or left a process behind."""
+        self._last_job_at = math.inf
+        self.exposed = False
+        """Whether an agent or a patch has been able to run code here."""
         self.oom_kills = 0
         """How many processes the container has lost for want of memory, as last seen."""
 
@@ -61,22 +79,45 @@ class Sandbox:
         for channel in list(self._channels):
             self._drop(channel)
 
+    def fault(self, message: str) -> PoolError:
+        """The error for a container that runs and does not work. A new one's fault is ours."""
+        return Wrecked(message) if self.exposed else EngineUnavailable(message)
+
     async def check_alive(self) -> None:
+        """Raises `Wrecked` if the container ended itself, and `ContainerLost` for any other end."""
         state = await self._runtime.inspect(self._container)
         if state is None:
             raise ContainerLost("the container was removed from outside the pool")
-        if not state.running:
-            error = OutOfMemory if state.out_of_memory else ContainerLost
-            raise error(f"the container is gone: {state.reason}")
+        if state.running:
+            return
+        # A container in which nothing was running cannot have killed itself.
+        active = self._unfinished or state.killed_at < self._last_job_at + _DYING_SECONDS
+        if state.ended_inside and self.exposed and active:
+            self._ended_itself = state.reason  # The engine soon forgets.
+        if self._ended_itself:
+            wrecked = WreckedByMemory if state.out_of_memory else Wrecked
+            raise wrecked(f"the container was ended from inside: {self._ended_itself}")
+        error = OutOfMemory if state.out_of_memory else ContainerLost
+        raise error(f"the container is gone: {state.reason}")
+
+    async def check_not_taken_away(self) -> None:
+        """Raise `ContainerLost` if something outside has ended the container."""
+        with contextlib.suppress(Wrecked):
+            await self.check_alive()
+
+    def copy_folder(self, folder: str) -> AsyncGenerator[bytes]:
+        return self._runtime.copy_folder(self._container, folder)
 
     async def run(self, job: Job, stdout: Sink, stderr: Sink) -> Ending:
         """Run a job at most once. After a retryable error it is certain not to have run."""
         async with self._jobs:
             for _ in range(3):
                 channel = await self._take(job.user)
+                self._unfinished += 1
                 try:
                     ending = await channel.run(job, stdout, stderr)
                 except Refused as refusal:
+                    self._unfinished -= 1
                     self._put_back(job.user, channel)
                     raise _explain(str(refusal), job) from None
                 except Broken as broken:
@@ -90,10 +131,13 @@ class Sandbox:
                     self._drop(channel)
                     raise
                 else:
+                    self._unfinished -= not ending.left_a_job
+                    self._last_job_at = time.time()
                     self._put_back(job.user, channel)
                     self.oom_kills = max(self.oom_kills, ending.oom_kills)
                     return ending
-        raise EngineUnavailable("the container cannot take a command: are its disk or pids full?")
+        await self.check_alive()
+        raise self.fault("the container cannot take a command: are its disk or pids full?")
 
     async def run_program(
         self,
@@ -103,14 +147,20 @@ class Sandbox:
         stdin: bytes | AsyncIterable[bytes] | None = None,
         user: str | None = None,
         limit: int = 1 << 20,
+        timeout: float = PROGRAM_TIMEOUT,
     ) -> Result:
         """Run programs from `shell/`, untouched by whatever the container's profile does."""
         stdout, stderr = Capture(limit), Capture(4000)
         # In a subshell, `exit` does not read ~/.bash_logout.
-        job = Job(f"({program(*names)}\n)", PROGRAM_TIMEOUT, cwd, args, stdin=stdin, user=user)
+        job = Job(f"({program(*names)}\n)", timeout, cwd, args, stdin=stdin, user=user)
         ending = await self.run(job, stdout, stderr)
+        if ending.timed_out:
+            raise self.fault(
+                f"the pool's {names[-1]} step took over {timeout:g} s in the container"
+            )
         if ending.status >= KILLED:
-            raise EngineUnavailable(f"the pool's {names[-1]} step was killed in the container")
+            await self.prove_alive()
+            raise self.fault(f"the pool's {names[-1]} step was killed in the container")
         return Result(ending.status, stdout, stderr.text().strip())
 
     async def prove_alive(self) -> None:
@@ -135,11 +185,17 @@ class Sandbox:
                 # The job killed or stopped its supervisor, unless the whole container went.
                 # Nothing would enforce its timeout now, so the rest of it goes too.
                 await self._kill(channel.running, job.user)
-                return Ending(KILLED, broken.silent, self.oom_kills, not broken.silent)
+                return Ending(KILLED, broken.silent, self.oom_kills)
             await self.check_alive()
+            if broken.silent or broken.status is not None:
+                self._put_back(job.user, await self._open(job.user))  # Or the container is broken.
         except ContainerLost:
             raise
-        except (PoolError, Broken):
+        except Broken as again:
+            if again.silent or again.status is not None:
+                await self.check_alive()
+                raise self.fault("the container no longer answers commands") from None
+        except PoolError:
             pass
         raise OutcomeUnknown(
             "the connection to the container broke while the command may have been running: "
@@ -149,7 +205,7 @@ class Sandbox:
     async def _kill(self, running: tuple[str, str], user: str | None) -> None:
         channel = await self._open(user)
         try:
-            job = Job(program("kill_tree") + '\nkill_tree "$@"', 30, args=running)
+            job = Job(program("kill_tree") + '\nkill_tree "$@"', 10, args=running)
             await channel.run(job, Capture(2), Capture(2))
         except BaseException:
             self._drop(channel)
@@ -167,7 +223,7 @@ class Sandbox:
         return await self._open(user)
 
     async def _open(self, user: str | None) -> Channel:
-        said = ""
+        said, inside = "", False
         # For a moment after a container's death, the engine may still say that it runs.
         for pause in _OPEN_PAUSES:
             await asyncio.sleep(pause)
@@ -176,12 +232,14 @@ class Sandbox:
             try:
                 channel = await Channel.open(self._runtime, self._container, user)
             except Broken as broken:
-                said = broken.said
-                if broken.status == _NO_SETSID:
+                said, inside = broken.said, broken.silent or broken.status is not None
+                if broken.status == _NO_SETSID and not self.exposed:
                     raise BadRequest(said) from None
                 if user and ("unable to find" in said or "invalid user" in said):
                     raise BadRequest(f"user: the image has no user {user!r}") from None
                 await self.check_alive()
+                if broken.silent:
+                    break
             except ContainerLost:
                 await self.check_alive()  # It knows why.
             else:
@@ -192,7 +250,8 @@ class Sandbox:
                 self._drop(channel)
         if self._closed:
             raise ContainerLost("the container was released")
-        raise EngineUnavailable(f"cannot start bash in the container: {said or 'no answer'}")
+        error = self.fault if inside else EngineUnavailable
+        raise error(f"cannot start bash in the container: {said or 'no answer'}")
 
     def _put_back(self, user: str | None, channel: Channel) -> None:
         self._idle.append((user, channel))

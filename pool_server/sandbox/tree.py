@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from pool_protocol.errors import BadRequest, EngineUnavailable, TooLarge
-from pool_protocol.wire import DiffResult
 from pool_server.sandbox.patches import PatchRejected, is_text, prefer_text
-from pool_server.sandbox.sandbox import Result, Sandbox
+from pool_server.sandbox.sandbox import PROGRAM_TIMEOUT, Result, Sandbox, Wrecked
 
 MAX_DIFF = 48 << 20
+DIFF_TIMEOUT = 40
 _MAX_BASE = 256 << 20
 # The exit statuses of the programs in `shell/`.
 _UNFIT, _REJECTED, _BLOBS_LOST = 64, 65, 66
@@ -54,7 +54,7 @@ class Applied:
 
 async def capture_base(sandbox: Sandbox, cwd: str) -> Base:
     """Only for a container that nobody has used."""
-    done = await sandbox.run_program(["git", "capture_base"], cwd, limit=_MAX_BASE)
+    done = await sandbox.run_program(["git", "capture_base"], cwd, cwd="", limit=_MAX_BASE)
     if done.status == _UNFIT:
         return Base("", done.message.splitlines()[-1].encode())
     if done.stdout.truncated:
@@ -71,23 +71,19 @@ class Tree:
         self._user = user
         self.top = base.top
 
-    async def diff(self, lost_blobs: bytes = b"", *, blind: bool = False) -> DiffResult:
+    async def diff(self, lost_blobs: bytes = b"", *, blind: bool = False) -> str:
         """After `BlobsLost`, call again with a pack of them, or `blind` to do without."""
         diff = await self._diff("blind" if blind else "text", lost_blobs)
         if not blind and not await asyncio.to_thread(is_text, diff):
             binary = await self._diff("binary", lost_blobs)
             diff = await asyncio.to_thread(prefer_text, diff, binary)
-        return DiffResult(patch=diff.decode(errors="replace"))
+        return diff.decode(errors="replace")
 
     async def pack_blobs(self, lost: BlobsLost) -> bytes:
         done = await self._run("pack_blobs", lost.paths, limit=MAX_DIFF)
         if done.stdout.truncated:
             raise lost
         return _checked(done, "read the tree").stdout.data()
-
-    async def reset(self) -> None:
-        if (await self._run("reset")).status != 0:
-            raise BlobsLost
 
     async def apply(self, patch: bytes) -> Applied:
         done = await self._run("apply", patch, limit=MAX_DIFF)
@@ -115,7 +111,14 @@ class Tree:
         _checked(done, f"write {path}")
 
     async def _diff(self, form: str, lost_blobs: bytes) -> bytes:
-        done = await self._run("diff", lost_blobs, form, limit=MAX_DIFF)
+        try:
+            # The container enforces the shorter limit, unless it is too broken to.
+            async with asyncio.timeout(DIFF_TIMEOUT + 5):
+                done = await self._run(
+                    "diff", lost_blobs, form, limit=MAX_DIFF, timeout=DIFF_TIMEOUT
+                )
+        except TimeoutError:
+            raise Wrecked(f"the container gave no diff in {DIFF_TIMEOUT} s") from None
         if done.status == _BLOBS_LOST:
             raise BlobsLost(done.stdout.data())
         if done.stdout.truncated:
@@ -123,9 +126,18 @@ class Tree:
                 f"the diff is {done.stdout.size >> 20} MiB, past the limit of {MAX_DIFF >> 20}: "
                 "remove or ignore the large files"
             )
-        return _checked(done, "take the diff").stdout.data()
+        if done.status != 0:  # The same tools recorded the base, so they have been broken since.
+            raise Wrecked(f"cannot take the diff in the container: {done.message}")
+        return done.stdout.data()
 
-    async def _run(self, name: str, data: bytes = b"", *args: str, limit: int = 1 << 20) -> Result:
+    async def _run(
+        self,
+        name: str,
+        data: bytes = b"",
+        *args: str,
+        limit: int = 1 << 20,
+        timeout: float = PROGRAM_TIMEOUT,
+    ) -> Result:
         archive = self._base.archive
         return await self._sandbox.run_program(
             ["git", name],
@@ -134,6 +146,7 @@ class Tree:
             stdin=archive + data,
             user=self._user,
             limit=limit,
+            timeout=timeout,
         )
 
 

@@ -137,6 +137,12 @@ async def test_a_cut_download_starts_again_and_a_failed_one_keeps_the_old_file(s
     assert list(tmp_path.iterdir()) == [target] and target.read_bytes() == b"whole"
 
 
+async def test_a_failed_diff_is_never_taken_for_an_empty_patch(stub):
+    stub.replies = [(200, {"ok": True, "patch": "", "returncode": 128, "error": "disk full"})]
+    with pytest.raises(PoolError, match="disk full"):
+        await Pool(stub.url).attach("L").diff()
+
+
 async def test_a_failed_release_is_logged_and_hides_nothing(stub, caplog):
     stub.replies = [GRANT, (500, b""), GRANT, (500, b"")]
     async with Pool(stub.url).lease("image"):

@@ -20,13 +20,20 @@ def test_a_command_gets_the_activated_python(conda_box):
     assert sh(conda_box, f"{WHICH_PYTHON}; echo $CONDA_DEFAULT_ENV") == f"{TESTBED}\ntestbed\n"
 
 
+def test_the_images_path_comes_after_the_activated_one(conda_box):
+    path = sh(conda_box, "echo $PATH").split(":")
+    assert path.index("/opt/miniconda3/bin") > path.index(f"{TESTBED}/bin") == 0
+
+
 def test_conda_activate_works_and_does_not_carry_over(conda_box):
     assert sh(conda_box, f"conda activate base && {WHICH_PYTHON}") == "/opt/miniconda3\n"
     assert sh(conda_box, WHICH_PYTHON) == f"{TESTBED}\n"
 
 
 def test_variables_and_functions_are_those_of_a_new_login_shell(conda_box):
-    describe = "env | grep -v -e ^_= -e ^SHLVL= | sort; declare -f; umask; echo $- $SHELLOPTS"
+    describe = (
+        "env | grep -v -e ^_= -e ^SHLVL= -e ^PATH= | sort; declare -f; umask; echo $- $SHELLOPTS"
+    )
     # The first process has the container's own environment, untouched by any profile.
     afresh = 'mapfile -d \'\' first </proc/1/environ; env -i "${first[@]}" bash -lc "$(cat)"'
     assert sh(conda_box, describe) == sh(conda_box, afresh, stdin=describe)

@@ -46,7 +46,9 @@ def test_an_image_without_bash_is_refused_and_leaves_no_container(server, pool, 
 
 def test_without_git_commands_work_and_a_diff_says_what_is_missing(server, pool, derive):
     image = derive("no-git", "RUN rm /usr/bin/git")
-    with pool.lease(image) as box:
+    with pytest.raises(BadRequest, match=r"(?s)has no git.*hide_future=false"), pool.lease(image):
+        pass
+    with pool.lease(image, hide_future=False) as box:
         assert sh(box, "echo works") == "works\n"
         with pytest.raises(PoolError, match=r"(?<!no-)\bgit\b") as raised:
             box.diff()

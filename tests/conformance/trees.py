@@ -4,7 +4,7 @@ import json
 
 from tests.conformance.shell import sh
 
-_VARIED = r"""
+VARIED_COMMANDS = r"""
 printf 'one\r\ntwo\r\nthree\r\n' >crlf.txt
 printf 'caf\351\nna\357ve\n' >latin1.txt
 printf '\0\1\2\377binary' >data.bin
@@ -33,9 +33,9 @@ echo untracked >generated.txt
 printf '\0\377compiled' >native.so
 """
 
-VARIED = f"RUN {json.dumps(['bash', '-ec', _VARIED])}"
+VARIED = f"RUN {json.dumps(['bash', '-ec', VARIED_COMMANDS])}"
 """A clean repository with files of every kind."""
-DIRTY = f"RUN {json.dumps(['bash', '-ec', _VARIED + _DIRTY])}"
+DIRTY = f"RUN {json.dumps(['bash', '-ec', VARIED_COMMANDS + _DIRTY])}"
 """The same, with uncommitted edits and build products."""
 
 _LIST_TREE = r"""

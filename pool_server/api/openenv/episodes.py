@@ -20,6 +20,8 @@ from pool_server.api.openenv.sessions import SESSIONS, Session
 from pool_server.node.tasks import Tasks
 from pool_server.pool.store import StateUnavailable
 from pool_server.pool.terms import Phase
+from pool_server.sandbox.channel import KILLED
+from pool_server.sandbox.sandbox import Wrecked
 from pool_tasks import Task
 
 log = structlog.get_logger()
@@ -109,16 +111,21 @@ class Episodes:
             raise NoEpisode("this episode was submitted: submit again for its reward, or reset")
         limit = action.model_dump(include={"timeout"}, exclude_none=True)
         request = wire.ExecRequest(lease_id=lease_id, command=action.command or "", **limit)
-        return await self._node.processes.execute(request)
+        try:
+            return await self._node.processes.execute(request)
+        except Wrecked as wreck:  # Out of memory. The episode must still reach its reward.
+            return wire.ExecResult(returncode=KILLED, output=str(wreck), oom_killed=True)
 
     async def _submit(self, lease_id: str) -> wire.Verdict:
         record = self._record
-        if record.submitted is None:
-            diff = await self._node.processes.diff(wire.DiffRequest(lease_id=lease_id))
-            record.submitted = diff.patch
+        # The lease keeps the patch. Only a session of an earlier release has it here.
+        own = {"patch": record.submitted} if record.submitted else {}
+        record.submitted = record.submitted or ""
         if record.secret:
             await self._sessions.save(self._session)
-        request = wire.EvaluateRequest(lease_id=lease_id, patch=record.submitted, release=True)
+        request = wire.EvaluateRequest.model_validate(
+            {"lease_id": lease_id, "release": True, **own}
+        )
         try:
             verdict = await self._node.evaluations.evaluate(request)
         except PoolError as error:

@@ -1,7 +1,7 @@
 """A Docker engine's containers."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
 import docker
@@ -10,6 +10,7 @@ from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable
 from pool_protocol.network import NONE, PUBLIC
 from pool_server.config.docker import DockerSettings
 from pool_server.runtime import POOL_LABEL, Ability, ContainerSpec, ContainerState, Stream
+from pool_server.runtime.docker import remains, users
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 from pool_server.runtime.docker.firewall import Firewall, Rules
 from pool_server.runtime.docker.firewall.helper import Helper
@@ -50,6 +51,7 @@ class DockerRuntime:
             config["HostConfig"]["NetworkMode"] = "bridge" if self.helper.on_podman else NONE
 
         def create_and_start(api: docker.APIClient) -> dict[str, Any]:
+            users.start_as_root(api, config)
             api.create_container_from_config(config, name)
             if rules and self.helper.on_podman:
                 api.disconnect_container_from_network(name, "bridge")
@@ -101,8 +103,10 @@ class DockerRuntime:
         raise EngineUnavailable(f"the engine has not finished removing {name}")
 
     async def inspect(self, name: str) -> ContainerState | None:
-        found = await self._describe(name)
-        return _state(found) if found else None
+        if (found := await self._describe(name)) is None:
+            return None
+        state = _state(found)
+        return state if state.running else await remains.explain_end(self._engine, state, found)
 
     async def containers(self) -> list[ContainerState]:
         ours: dict[str, Any] = {"label": f"{POOL_LABEL}={self._pool_name}"}
@@ -120,7 +124,8 @@ class DockerRuntime:
 
     async def open_stream(self, name: str, argv: Sequence[str], user: str | None) -> Stream:
         def create_exec(api: docker.APIClient) -> str:
-            created = api.exec_create(name, list(argv), stdin=True, user=user or "")
+            runs_as = user or users.usual_user(api.inspect_container(name))
+            created = api.exec_create(name, list(argv), stdin=True, user=runs_as)
             if _lost_its_rules(api.inspect_container(name)):
                 raise ContainerLost(_RESTARTED)
             return str(created["Id"])
@@ -135,6 +140,9 @@ class DockerRuntime:
                 raise ContainerLost("the container is not running") from refusal
             raise
         return stream
+
+    def copy_folder(self, name: str, folder: str) -> AsyncGenerator[bytes]:
+        return remains.copy_folder(self._engine, name, folder)
 
     async def close(self) -> None:
         await self.helper.close()
@@ -169,6 +177,7 @@ class DockerRuntime:
                 "ExtraHosts": [f"{host}:{at}" for host in names for at in names[host]],
                 "Memory": spec.memory,
                 "MemorySwap": spec.memory,
+                "ShmSize": spec.memory // 2,  # It counts as memory, so it must not take it all.
                 "CpuPeriod": _CPU_PERIOD,
                 "CpuQuota": int(spec.cpus * _CPU_PERIOD),
                 "PidsLimit": self._settings.pids_limit,

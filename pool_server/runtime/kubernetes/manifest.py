@@ -55,6 +55,8 @@ def pod_manifest(
             "use 'none', 'public', or 'bridge' for the cluster's network"
         )
     added = [capability.upper().removeprefix("CAP_") for capability in settings.cap_add]
+    # It counts as memory, so it must not take it all.
+    shm_limit = {"sizeLimit": str(spec.memory // 2)} if spec.memory else {}
     container = {
         "name": CONTAINER,
         "image": spec.image,
@@ -63,6 +65,7 @@ def pod_manifest(
         "command": [word.replace("$", "$$") for word in main],
         "env": [{"name": key, "value": value.replace("$", "$$")} for key, value in spec.env],
         "resources": _resources(spec, settings),
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
         "securityContext": {
             "allowPrivilegeEscalation": False,
             # With raw sockets a pod could pose as another address.
@@ -76,6 +79,7 @@ def pod_manifest(
         "metadata": {"name": name, "labels": {POOL_LABEL: pool, NETWORK_LABEL: spec.network}},
         "spec": {
             "containers": [container],
+            "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory", **shm_limit}}],
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": GRACE_SECONDS,
             "automountServiceAccountToken": False,

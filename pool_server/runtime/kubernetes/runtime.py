@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -139,6 +139,9 @@ class KubernetesRuntime:
             pod = await self._stopped(name, opened)
         pod = pod or self._watch.evicted.get(name)
         raise ContainerLost(pod.state.reason if pod else "the pod was deleted")
+
+    def copy_folder(self, name: str, folder: str) -> AsyncGenerator[bytes]:
+        raise NotImplementedError
 
     async def close(self) -> None:
         await self._watch.close()

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from pool_protocol.errors import (
@@ -92,13 +93,17 @@ def read_pod(pod: dict[str, Any]) -> Pod:
     container = _ours(status.get("containerStatuses", []))
     state = container.get("state", {})
     failure: type[PoolError] | None = None
-    running = out_of_memory = False
+    running = out_of_memory = ended_inside = False
+    killed_at = 0.0
     # What came from outside goes first: an evicted container may be marked OOMKilled as well.
     if outside := _ended_from_outside(pod):
         failure, reason = outside
     elif ending := state.get("terminated"):
         failure, reason = _ended_by_itself(ending, image)
         out_of_memory = ending.get("reason") == "OOMKilled"
+        ended_inside = ending.get("reason") in ("OOMKilled", "Completed", "Error")
+        if ending.get("exitCode") == 137 and ending.get("finishedAt"):
+            killed_at = datetime.fromisoformat(ending["finishedAt"]).timestamp()
     elif status.get("phase") in ("Failed", "Succeeded"):
         failure, reason = EngineUnavailable, "the pod has ended"
     elif "running" in state:
@@ -118,6 +123,8 @@ def read_pod(pod: dict[str, Any]) -> Pod:
             addresses=tuple(address["ip"] for address in status.get("podIPs", ())),
             out_of_memory=out_of_memory,
             reason=reason,
+            ended_inside=ended_inside,
+            killed_at=killed_at,
         ),
         scheduled=bool(pod["spec"].get("nodeName")),
         failure=failure,

@@ -60,7 +60,7 @@ if type -P patch >/dev/null; then
     if [[ ${changed[*]}${removed[*]}$(list_strays | wc -c) != 0 ]]; then
         git apply --check --reverse "$patch" && applied fuzz
     fi
-    (restore_tree) # The verdict no longer depends on it, and the next evaluation resets.
+    (restore_tree) # To give back the room that it took.
 else
     echo "the image has no \`patch\` program to try it with fuzz" >>"$own/complaint"
 fi

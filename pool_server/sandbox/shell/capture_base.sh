@@ -2,7 +2,7 @@
 # Print the top of the repository that holds the folder $1, a NUL, and its base.
 # With no folder, guess: the image's working folder, or else the first repository near the root.
 if [[ ! $1 ]]; then
-    for guess in "$(readlink /proc/1/cwd)"/.git /*/.git /{home,opt,srv,work*}/*/.git; do
+    for guess in "$PWD"/.git /*/.git /{home,opt,srv,work*}/*/.git; do
         [[ -e $guess ]] && break
     done
     set -- "${guess%/.git}/"
@@ -27,8 +27,29 @@ excludes=$(repo_git config --path core.excludesFile) || excludes=~/.config/git/i
 for file in "$excludes" "$(repo_git rev-parse --git-path info/exclude)"; do
     [[ -f $file ]] && cat -- "$file" && echo
 done >"$own/info/exclude"
-[[ -f .git/config ]] && cp .git/config "$own/repo-config"
-repo_git ls-files -z --stage >"$own/list" || exit
+# What running the tests leaves behind is no part of a fix, whether or not the project ignores it.
+printf '%s\n' __pycache__/ '*.py[co]' .{pytest,mypy,ruff}_cache/ .hypothesis/ .{t,n}ox/ \
+    .coverage .eslintcache .nyc_output/ .phpunit.result.cache '**/node_modules/.cache/' \
+    >>"$own/info/exclude"
+
+# Print what the repository at `top` tracks, with the prefix $1. The files of a submodule stand in
+# its place, so that a change to one is a change like any other.
+list_tracked() {
+    local entry path store
+    repo_git -C "$top" ls-files -z --stage >"$own/list-${#1}" || exit
+    while IFS= read -r -d '' entry; do
+        path=${entry#*$'\t'}
+        if [[ $entry != 160000* ]]; then
+            printf '%s 0\t%s\0' "${entry%% [0-3]$'\t'*}" "$1$path"
+        elif store=$(top=$top/$path repo_git rev-parse --git-path objects 2>/dev/null); then
+            submodule_objects+=:\"$store\"
+            top=$top/$path list_tracked "$1$path/"
+        fi
+    done <"$own/list-${#1}"
+}
+submodule_objects=''
+list_tracked '' >"$own/list"
+rm "$own"/list-*
 
 use_own_git
 echo 'ref: refs/heads/none' >"$own/HEAD"
@@ -37,10 +58,8 @@ echo '* -text -filter -ident !eol !working-tree-encoding !diff !merge' >"$own/in
 printf '[core]\nrepositoryFormatVersion=%s\nfileMode=true\ncompression=1\nfsync=none\n%s\n' \
     "$((${#hash} > 0))" "${hash:+[extensions] objectFormat=$hash}" >"$own/config"
 
-# Start from what is tracked, which may be ignored too, but without submodules.
-while IFS= read -r -d '' entry; do
-    [[ $entry == 160000* ]] || printf '%s\0' "${entry/ [123]$'\t'/ 0$'\t'}"
-done <"$own/list" | git update-index -z --index-info || exit
+# Start from what is tracked, which may be ignored too.
+git update-index -z --index-info <"$own/list" || exit
 find_changes
 update_index --force-remove -- "${removed[@]}"
 find_additions
@@ -77,8 +96,8 @@ printf -v now '%(%s)T' -1
 
 same_index=''
 [[ $(git ls-files --stage -v | cksum) == "$(repo_git ls-files --stage -v | cksum)" ]] && same_index=1
-printf 'top=%q objects=%q head=%q tree=%q same_index=%q\n' \
-    "$top" "$objects" "$head" "$tree" "$same_index" >"$own/facts"
+printf 'top=%q objects=%q submodule_objects=%q head=%q tree=%q same_index=%q\n' \
+    "$top" "$objects" "$submodule_objects" "$head" "$tree" "$same_index" >"$own/facts"
 mv "$own/index" "$own/base-index"
 rm "$own/list"
 printf '%s\0' "$top"

@@ -6,11 +6,29 @@ declare -A __before=() __read=()
 for __name in $(compgen -v); do __before[$__name]=${!__name-}; done
 __shopts=$BASHOPTS __sets=$SHELLOPTS __limits=$(ulimit -a)
 
+# Debian's profile resets PATH. The image's own goes back in, behind what the profile put first.
+__keep_path() {
+    local IFS=: __folder __lost='' __first='' __last='' __met=''
+    for __folder in ${__before[PATH]}; do [[ :$PATH: == *":$__folder:"* ]] || __lost=1; done
+    [[ $__lost ]] || return 0
+    for __folder in $PATH; do
+        if [[ :${__before[PATH]}: == *":$__folder:"* ]]; then
+            __met=1
+        elif [[ $__met ]]; then
+            __last+=:$__folder
+        else
+            __first+=$__folder:
+        fi
+    done
+    PATH=$__first${__before[PATH]}$__last
+}
+
 set -T
 trap '__read[${BASH_SOURCE[0]:-.}]=' DEBUG
 # shellcheck source=/dev/null
 {
     [[ -r /etc/profile ]] && . /etc/profile
+    __keep_path
     for __name in ~/.bash_profile ~/.bash_login ~/.profile; do
         if [[ -r $__name ]]; then
             . "$__name"
@@ -59,7 +77,7 @@ __describe() {
     done
     # shellcheck disable=SC2046 # One word a name.
     echo export $(compgen -e)
-    unset -f __describe
+    unset -f __describe __keep_path
     declare -f
     alias -p
     IFS=:

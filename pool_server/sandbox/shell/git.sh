@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # A base sets top, objects, head and tree.
+# shellcheck shell=bash disable=SC2154 # A base sets top, head, tree and the objects.
 # Shared by the programs that work on the tree. They use a git folder of their own, made for the
 # one run, so that the agent's index, configuration and history neither matter nor change.
 #
@@ -40,7 +40,7 @@ use_own_git() {
 # Only for commands that must read old content. Writing an object that the repository has would
 # touch its pack, and an overlay file system would then copy the whole pack.
 with_blobs() {
-    GIT_ALTERNATE_OBJECT_DIRECTORIES=\"$objects\" "$@"
+    GIT_ALTERNATE_OBJECT_DIRECTORIES=\"$objects\"$submodule_objects "$@"
 }
 
 # Stdin is a base of $1 bytes, and then the program's own input.

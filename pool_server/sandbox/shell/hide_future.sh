@@ -1,10 +1,10 @@
 # shellcheck shell=bash
 # Remove from every repository in the container all that its checkouts do not descend from, and
-# print the folder of each that changed. With nothing to hide, write and print nothing.
+# print `image` or `volume` for each that changed. With nothing to hide, write and print nothing.
 # A repository that cannot be read or cleaned is an error that names it.
 #
 # A checkout is a folder with a `.git`. A store is a git folder that holds objects: that of a
-# checkout or a submodule, or a bare repository. The task is the checkout at the working folder.
+# checkout or a submodule, or a bare repository. The task is the checkout at the folder $1.
 set -eo pipefail
 shopt -s nullglob
 unset "${!GIT_@}"
@@ -33,7 +33,7 @@ find_top() {
     done
 }
 
-# Whether the path $1 is a tracked file or a submodule of the checkout around it.
+# Whether the checkout around the folder $2 tracks the path $1, as a file or a submodule.
 is_tracked() {
     local top
     find_top "${2%/*}" && [[ $(git_in "${folders[$top/]}" "$top" ls-files -- "${1#"$top"/}") ]]
@@ -48,9 +48,30 @@ read_head() {
     fi
 }
 
-# Git run by root makes files that the repository's owner could not change.
-give_back() {
-    [[ $UID != 0 || -O $1 ]] || find "$@" -user 0 -exec chown -h "$(stat -c %u:%g "$1")" {} +
+# Report that the folder $1 changed. Root's new files in it go to the folder's owner.
+changed() {
+    local mount place=image
+    [[ $UID != 0 || -O $1 ]] || find "$1" -user 0 -exec chown -h "$(stat -c %u:%g "$1")" {} +
+    while read -r _ mount _; do
+        printf -v mount %b "${mount//\\/\\0}"
+        [[ $1/ != "$mount"/* && $mount != "$1"/* ]] || place=volume
+    done </proc/self/mounts
+    echo "$place"
+}
+
+search() {
+    local folder
+    if type -P find >/dev/null; then
+        # A folder that is closed to the image's user is closed to its agent too.
+        find / \( -path /proc -o -path /sys -o -path /dev \) -prune -o \
+            \( -name .git -o -name HEAD \) -print0 2>/dev/null || (($? == 1 && UID != 0))
+    else
+        shopt -s globstar dotglob
+        for folder in /*; do
+            [[ -L $folder || $folder =~ ^/(proc|sys|dev)$ ]] ||
+                printf '%s\0' "$folder"/**/.gi[t] "$folder"/**/HEA[D]
+        done
+    fi
 }
 
 find_repositories() {
@@ -58,6 +79,7 @@ find_repositories() {
     while IFS= read -r -d '' path; do
         folder=${path%/*} subject=${path%/*}
         case $path in
+            '') ;;
             failed) subject='' && fail 'the search for repositories failed' ;;
             */HEAD) [[ ! -d $folder/objects || ! -d $folder/refs ]] || stores+=("$folder") ;;
             *)
@@ -72,15 +94,10 @@ find_repositories() {
                 folders[$folder/]=$(readlink -f "$path")
                 ;;
         esac
-    done < <(
-        # A folder that is closed to the image's user is closed to its agent too.
-        find / \( -path /proc -o -path /sys -o -path /dev \) -prune -o \
-            \( -name .git -o -name HEAD \) -print0 2>/dev/null ||
-            (($? == 1 && UID != 0)) || printf 'failed\0'
-    )
+    done < <(search || printf 'failed\0')
 }
 
-# Fill `starts` with the commits at which the task and its submodules start. Where the working
+# Fill `starts` with the commits at which the task and its submodules start. Where the given
 # folder names no task, it may be any checkout outside the hidden folders that hold tools' caches.
 find_starts() {
     local checkout
@@ -123,8 +140,8 @@ rewind_checkouts() {
         [[ $start ]] || continue
         [[ $task ]] || fail "it is ahead of ${starts[$start]}: name the task's folder with \`cwd\`"
         git_in "$folder" "$checkout" checkout --quiet --force --detach "$start"
-        give_back "${checkout:-/}" "$folder"
-        echo "$checkout"
+        changed "${checkout:-/}"
+        changed "$folder"
     done
 }
 
@@ -208,11 +225,11 @@ clean_store() {
     done
     [[ -z $partial ]] || : >"$pack.promisor"
     [[ ! -f $store/shallow ]] || git_in "$store" / prune
-    give_back "$store"
-    echo "$subject"
+    changed "$store"
 }
 
-here=$(pwd -P) task='' checkouts=() stores=()
+here=$(cd -- "$1" 2>/dev/null && pwd -P) || here=/
+task='' checkouts=() stores=()
 declare -A folders=() starts=()
 find_repositories
 find_starts

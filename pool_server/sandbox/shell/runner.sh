@@ -1,11 +1,12 @@
 # shellcheck shell=bash disable=SC2154 # The request sets the variables.
 # The start of every command's bash: wait for a request, prepare, and leave no trace.
-# $1 and $2 are the container's LC_ALL and BASH_ENV, and $3 is set if it has SHELL.
-# supervisor.sh lists the descriptors.
+# $1 and $2 are the container's LC_ALL and BASH_ENV, $3 is set if it has SHELL, and $4 is its
+# working folder. supervisor.sh lists the descriptors.
 unset SWE_POOL_RUNNER
 if [[ $1 ]]; then LC_ALL=$1; else unset LC_ALL; fi
 [[ $2 ]] && export BASH_ENV=$2
 [[ $3 ]] || export -n SHELL
+__workdir=$4
 # Short of memory, the kernel should take the command rather than the container.
 echo 1000 2>/dev/null >/proc/self/oom_score_adj
 
@@ -44,7 +45,7 @@ if ((__login)); then
     # shellcheck source=/dev/null # install_login.sh writes it.
     . "/dev/shm/.swe-pool-$UID/login" 2>/dev/null || __refuse login
 fi
-CDPATH='' builtin cd -- "$__cwd" 2>/dev/null || __refuse cwd
+CDPATH='' builtin cd -- "${__cwd:-$__workdir}" 2>/dev/null || __refuse cwd
 builtin unset OLDPWD
 ((${#__env[@]} == 0)) || builtin export -- "${__env[@]}" 2>/dev/null || __refuse env
 ((__merge)) && exec 2>&1
@@ -62,4 +63,4 @@ if [[ $__program ]] && builtin hash -- "$__program" 2>/dev/null &&
 fi
 builtin unset -f __refuse
 builtin eval "builtin unset __size __request __has_input __file __tag __timeout __nonce __login \
-    __cwd __env __merge __program __sourced __options; $__options"
+    __cwd __workdir __env __merge __program __sourced __options; $__options"

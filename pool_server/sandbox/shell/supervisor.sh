@@ -7,7 +7,7 @@
 #
 # Descriptors: 3 and 9 the stream's stdout and stderr, 4 its stdin, 5 and 6 the relays,
 # 7 the watchdog, 8 a pipe on which children leave notes for this shell.
-runner=$1 nonce=$2
+runner=$1 nonce=$2 workdir=$PWD
 exec 3>&1 9>&2 4<&0 </dev/null >/dev/null 2>&1 8<> <(:)
 cd / || exit
 
@@ -68,7 +68,7 @@ count_oom_kills() {
 }
 
 # The runner restores these. Here they would slow down every start.
-restore=("${LC_ALL-}" "${BASH_ENV-}" "$(compgen -e -X '!SHELL')")
+restore=("${LC_ALL-}" "${BASH_ENV-}" "$(compgen -e -X '!SHELL')" "$workdir")
 unset BASH_ENV OLDPWD
 export LC_ALL=C SHLVL=0 SHELL
 export HOSTNAME # Podman leaves it out of an exec's environment.

@@ -16,6 +16,8 @@ class Backend(Protocol):
     can_become_root: bool
     """Whether a command can run as root in an image whose user is another."""
     has_allow_lists: bool
+    can_copy: bool
+    """Whether files can be had from a container in which nothing runs."""
 
     def pool(self, *flags: str) -> AbstractContextManager[PoolProcess]:
         """A running pool on this runtime. Its `containers()` must ask the runtime itself."""

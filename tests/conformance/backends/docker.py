@@ -11,6 +11,7 @@ class DockerBackend:
     kills_whole_containers = False
     can_become_root = True
     has_allow_lists = True
+    can_copy = True
 
     def __init__(self, client):
         self._api = client.api

@@ -13,6 +13,7 @@ class KubernetesBackend:
     kills_whole_containers = Path("/sys/fs/cgroup/cgroup.controllers").exists()
     can_become_root = False
     has_allow_lists = False
+    can_copy = False
 
     def pool(self, *flags):
         return cluster.KubernetesPool(*flags)
