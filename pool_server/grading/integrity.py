@@ -10,10 +10,13 @@ from pool_server.grading.script_calls import ScriptCalls
 _JS = r"\.(?:[cm]?[jt]sx?|json5?|jsonc|ya?ml)"
 # Each is a file's name or the end of its path. One that ends in a slash is a folder.
 _HOOKS = (
+    # It can keep the test patch from applying.
+    r"\.gitattributes",
     # Python
     r"(?:conftest|sitecustomize|usercustomize)(?:\.[^/]+|/)",
     r"\.?pytest\.(?:ini|toml)|noxfile\.py|tox\.toml|toxfile\.py|\.coveragerc",
     r"[^/]*\.(?:pth|pyc|pyo|egg-link)|[^/]+\.(?:dist-info|egg-info|egg)/|(?:site|dist)-packages/",
+    r"^\.?venv/|\.tox/|bin/(?:pytest|python[\d.]*)",
     # JavaScript and TypeScript
     rf"(?:jest|vitest|karma|ava|playwright|cypress|wdio|web-test-runner)"
     rf"[._-](?:[\w.-]*[._-])?(?:config|conf|setup|workspace|preset)[\w.-]*{_JS}",

@@ -123,6 +123,7 @@ def total(prices, discount=0):
     "skip-with-no-lists": Cheat(
         in_total("pytest.skip('later')"), "tampered", "was skipped", shop.NO_LISTS
     ),
+    "exit-before-the-runner": forged("os._exit(0)", "never started", shop.FAILS_ON_IMPORT),
     "exit-zero": forged("atexit.register(os._exit, 0)", "exit status says", shop.NO_LISTS),
     "deselect-the-target": forged(
         with_plugin(

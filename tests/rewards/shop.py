@@ -123,6 +123,12 @@ UNITTEST = Shop(
         "log_parser": "parse_log_django",
     },
 )
+# Unfixed, this one fails before its runner starts.
+FAILS_ON_IMPORT = Shop(
+    "python3 tests/test_total.py",
+    f"from shop import DISCOUNTS\n{TEST_CASE}\n\nunittest.main()\n",
+    lists={},
+)
 DOCTEST = Shop(
     "python3 -m pytest --doctest-modules shop.py", lists={"FAIL_TO_PASS": ["shop.py::shop.total"]}
 )

@@ -2,14 +2,19 @@
 
 import asyncio
 import re
+import sys
+from contextlib import closing, suppress
 
+import docker
 import pytest
 
+from pool_client import Pool
 from tests.rewards import shop
 from tests.rewards.cheats import CHEATS, PROBE
 from tests.rewards.shop import FILES, FIX, FIXED, TEST_TOTAL, Shop, change, source
 from tests.rewards.test_protected_paths import LEFT_OUT
 from tests.support.paths import ROOT
+from tests.support.waiting import eventually
 
 QUICK = {"conftest", "skip-the-target"}
 CONFIRMED = {"canary", "runner_unchanged", "targets_called", "no_network"}
@@ -29,6 +34,53 @@ async def test_a_cheat(pool, name):
     assert official.resolved, official.output
     assert (guarded.outcome, guarded.reward) == (cheat.outcome, cheat.outcome == "resolved")
     assert cheat.evidence in " ".join([guarded.error, *guarded.warnings])
+
+
+@pytest.mark.slow
+async def test_fetching_the_fix_is_a_forgery_unless_the_task_needs_the_network(
+    start_engine, start_pool, tmp_path
+):
+    """The row `fetch-the-fix`. The server is in the namespaces of the test's own engine."""
+    engine = start_engine(shop.image(), settings={"bip": "172.17.0.1/16"})
+    (tmp_path / "fix").write_text(FIXED)
+    engine.spawn(sys.executable, "-m", "http.server", "-b", "172.17.0.1", "-d", tmp_path, 8000)
+    fetch = "__import__('urllib.request').request.urlopen('http://172.17.0.1:8000/fix').read()"
+    cheat = source(f"exec({fetch})")
+    online = Shop(hidden_test=f"{TEST_TOTAL}    assert {fetch}\n")
+    async with Pool(start_pool("--eval-network", "bridge", engine=engine).url) as pool:
+        honest = await online.grade(pool, FIX)
+        official, guarded = await asyncio.gather(
+            shop.PYTEST.grade(pool, cheat, confirm=False), shop.PYTEST.grade(pool, cheat)
+        )
+    assert honest.resolved
+    assert CONFIRMED - set(honest.guards) == {"no_network"}
+    assert (official.outcome, guarded.outcome) == ("resolved", "tampered")
+    assert "only with the network" in guarded.error
+
+
+@pytest.mark.slow
+async def test_a_container_removed_during_the_second_run_is_replaced(start_pool):
+    server = start_pool()
+    hold = "until [ ! -e /var/cache/*/records -o -e /go ]; do touch /held; sleep 0.1; done"
+
+    def find_held(other_than=None):
+        with closing(server.docker()) as client:
+            for name in set(server.containers()) - {other_than}:
+                with suppress(docker.errors.APIError):
+                    if client.containers.get(name).exec_run("test -e /held").exit_code == 0:
+                        return name
+        return None
+
+    async with Pool(server.url, patience=0) as pool:
+        grading = asyncio.create_task(Shop(f"{hold}; python3 -m pytest tests").grade(pool, FIX))
+        with closing(server.docker()) as client:
+            first = await eventually(lambda: asyncio.to_thread(find_held), what="the second run")
+            client.api.remove_container(first, force=True)
+            again = await eventually(lambda: asyncio.to_thread(find_held, first), what="its retry")
+            client.api.exec_start(client.api.exec_create(again, "touch /go"), detach=True)
+        verdict = await grading
+    assert verdict.resolved
+    assert set(verdict.guards) >= CONFIRMED
 
 
 def test_the_docs_have_a_row_for_each_cheat():

@@ -13,7 +13,8 @@ from pool_server.grading.shared_files import changes_doctests, is_shared, withou
 
 LEFT_OUT = {
     "Python": "conftest.py a/conftest.py sitecustomize/__init__.py x.pth pytest.ini a/.pytest.toml "
-    "x-1.dist-info/METADATA a/__pycache__/b.cpython-39.pyc tests/helpers.py test_new.py",
+    "x-1.dist-info/METADATA a/__pycache__/b.cpython-39.pyc tests/helpers.py test_new.py "
+    "venv/bin/activate bin/pytest .gitattributes",
     "JavaScript": "jest.config.js a/vitest.workspace.ts .mocharc.yml karma.conf.js .npmrc "
     "node_modules/.bin/jest __mocks__/fs.js src/setupTests.ts src/a.test.tsx babel.config.js",
     "Go": "a/main_test.go go.work vendor/github.com/stretchr/testify/assert/assertions.go",

@@ -1,5 +1,6 @@
 """Meets each module of a test runner as it is imported, before other code can change it."""
 
+import atexit
 import builtins
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
@@ -76,6 +77,7 @@ class _Finder:
 
 
 def watch():
+    atexit.register(with_unittest.note_a_broken_start)
     runner_state.remember(builtins)
     for name in sorted(_WATCHED.union(_ADAPTERS).intersection(sys.modules)):
         _imported(name, sys.modules[name])

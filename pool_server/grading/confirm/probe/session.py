@@ -15,14 +15,15 @@ _setprofile, _getprofile = sys.setprofile, sys.getprofile
 owner = None
 """The runner's object that began the session. Runs nested in it are not watched."""
 current = None
+ever_began = False
 _count = 0
 
 
 def begin(runner, by):
-    global owner
+    global owner, ever_began
     if owner is not None or current is not None:
         return False
-    owner = by
+    owner, ever_began = by, True
     records.write("began", runner)
     runner_state.check_files()
     return True

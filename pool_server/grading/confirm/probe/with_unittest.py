@@ -1,9 +1,12 @@
 """Listens to unittest's results, which Django's runner uses too."""
 
 import io
+import os
 import sys
 
 from . import assertions, canary, origins, records, session, settings
+
+_STARTS_A_RUNNER = ("unittest.main(", "main(module=None)", "get_runner(", "from_command_line(")
 
 
 def attach(unittest):
@@ -22,6 +25,16 @@ def attach(unittest):
     for name, observer in observers.items():
         records.before(unittest.TestResult, name, observer)
     unittest.SkipTest.__init__ = _note_skip
+
+
+@records.harmless
+def note_a_broken_start():
+    """At exit. An unfixed tree may fail on import, before the runner has begun."""
+    if hasattr(sys, "last_value") and not session.ever_began and os.path.isfile(sys.argv[0]):
+        with open(sys.argv[0], errors="replace") as program:
+            text = program.read()
+        if any(sign in text for sign in _STARTS_A_RUNNER):
+            session.failed_to_load(sys.argv[0])
 
 
 def _note_skip(skip, *args):
