@@ -3,11 +3,13 @@
 import ast
 import json
 import math
+import re
 import reprlib
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+_LITERAL = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')""", re.DOTALL)
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "a boolean", type(None): "null"}
 
 
@@ -74,13 +76,22 @@ def test_names(row: Mapping[str, Any], name: str) -> list[str] | None:
     return tests
 
 
+def commands(row: Mapping[str, Any], name: str) -> list[str]:
+    """Shell commands, given as a list, as a JSON string of one, or as one text."""
+    value = row.get(name)
+    if isinstance(value, str) and isinstance(parsed := _parse_list(value.strip()), list):
+        value = parsed
+    found = (text({name: each}, name) for each in (value if isinstance(value, list) else [value]))
+    return [command for command in found if command.strip()]
+
+
 def _parse_list(source: str) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(source)
     with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         value = ast.literal_eval(source)
-        # Only Python's own spelling: NumPy's has no commas, and would read as one long name.
-        if repr(value) == source:
+        # NumPy's spelling has no commas, and would read as one long name.
+        if len(value) == len(_LITERAL.findall(source)):
             return value
     return None
 

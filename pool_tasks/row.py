@@ -49,6 +49,14 @@ class TaskRow:
     def word(self, name: str) -> str:
         return fields.text(self.fields, name).strip()
 
+    def statement(self, *columns: str) -> str:
+        """The problem statement, and under a heading, each of these columns that has text."""
+        more = (f"{name.capitalize()}:\n{self.word(name)}" for name in columns if self.word(name))
+        return "\n\n".join((fields.text(self.fields, "problem_statement"), *more))
+
+    def swebench_image(self, owner: str) -> str:
+        return f"{owner}/sweb.eval.x86_64.{self.instance_id.lower().replace('__', '_1776_')}:latest"
+
     def is_from(self, repos: Container[str]) -> bool:
         """A row saved to a file no longer names its dataset, so its repository stands in."""
         return not self.word("data_source") and self.repo.lower() in repos

@@ -25,6 +25,8 @@ class TaskSet:
         names = [name for name in self.sources if not is_makers_copy(name)]
         self.name = ", ".join(names)
         self._homes: dict[str, Spool] = {}
+        self.ids: Sequence[str] = ()
+        """In the order of the sources."""
         self._twins: dict[str, TaskSet | str] = {}
         self._opening_twins = threading.Lock()
         if not names:
@@ -32,8 +34,7 @@ class TaskSet:
         with ExitStack() as self._opened:
             self._spools = [self._add(Source(name)) for name in names]
             self._opened = self._opened.pop_all()
-        self.ids: Sequence[str] = tuple(self._homes)
-        """In the order of the sources."""
+        self.ids = tuple(self._homes)
 
     @classmethod
     def open(cls, *sources: str | Path) -> Self:
@@ -58,7 +59,8 @@ class TaskSet:
 
     def twin(self, dataset: str, instance_id: str) -> Task | None:
         """The task with this id in a dataset that is not among the sources."""
-        if dataset in self.sources:
+        # While the sources are opened, one of them may yet hold the twin.
+        if dataset in self.sources or not self.ids:
             return None
         with self._opening_twins:
             if dataset not in self._twins:

@@ -45,6 +45,9 @@ class Run(BaseModel):
     log_is_cut: bool = False
     results: Mapping[str, str] = {}
     """The text of those of the verifier's `result_paths` that exist."""
+    report: str = ""
+    """What the verifier's `own_parser` made of the log."""
+    parser_error: str = ""
 
 
 class Score(BaseModel):
@@ -54,6 +57,8 @@ class Score(BaseModel):
     tests: ListResults | None = None
     returncode: int = -1
     output: str = ""
+    unbuilt: bool = False
+    """Whether the step before the tests failed, so that older code may have been tested."""
 
     @classmethod
     def of(cls, passed: bool, tests: ListResults | None = None) -> "Score":
@@ -110,6 +115,11 @@ class Verifier(Request):
         """What chooses its log parser, if it has one. It is then scored in another process."""
         return ()
 
+    @property
+    def own_parser(self) -> Mapping[str, str]:
+        """The files of a parser that came with the task, which may run only in a container."""
+        return {}
+
     def check_parser(self) -> None:
         """Raises `BadRequest` if that parser cannot be had."""
 
@@ -121,7 +131,8 @@ class Verifier(Request):
             return Score(outcome=Outcome.TIMEOUT, error=error, output=log.tail)
         status = run.status if log.test_status is None else log.test_status
         score = self.judge(run, log.test_status)
-        return score.model_copy(update={"returncode": status, "output": log.tail})
+        seen = {"returncode": status, "output": log.tail, "unbuilt": log.unbuilt}
+        return score.model_copy(update=seen)
 
     @abstractmethod
     def judge(self, run: Run, test_status: int | None) -> Score:

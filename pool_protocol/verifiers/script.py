@@ -6,6 +6,9 @@ from collections.abc import Iterable
 START_MARKER = ">>>>> Start Test Output"
 END_MARKER = ">>>>> End Test Output"
 STATUS_MARKER = ">>>>> Test Exit Code"
+STDERR_MARKER = ">>>>> Standard Error"
+"""Where a script keeps the tests' two streams apart, the second follows this line."""
+UNBUILT_MARKER = ">>>>> The Step Before The Tests Failed"
 
 _PREAMBLE = "#!/bin/bash\nset -uxo pipefail\n"
 _STATUS = "SWEBENCH_TEST_EXIT_CODE"
@@ -36,7 +39,7 @@ def prepare_script(text: str) -> str:
     if not has_markers(text):
         return text
     # Under `set -e` a failing test, listed or not, would end the script before the end marker.
-    text = _surround(text, START_MARKER, "set +e", None)
+    text = _surround(text, START_MARKER, f"(($? == 0)) || echo '{UNBUILT_MARKER}'; set +e", None)
     # A script that saves the status itself, as swebench's own do, has reset `$?` by doing so.
     saved = _SAVED_STATUS.search(text)
     text = _surround(text, END_MARKER, f"{_STATUS}=${saved[1] if saved else '?'}", _PRINT_STATUS)

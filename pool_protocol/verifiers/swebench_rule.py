@@ -11,6 +11,7 @@ from swebench.types import TestSpec
 
 from pool_protocol.errors import BadRequest
 from pool_protocol.verifiers.base import ListResults, Outcome, Score
+from pool_protocol.verifiers.log import streams
 from pool_protocol.verifiers.pytest_log import advice, read_pytest
 from pool_protocol.verifiers.script import has_markers
 from pool_protocol.verifiers.test_lists import TestLists
@@ -39,6 +40,9 @@ def check_parser(lists: TestLists) -> None:
 def judge(lists: TestLists, log: Path, test_status: int | None) -> Score:
     spec = _spec(lists)
     try:
+        if lists.rule:
+            output = log.read_bytes()[streams(log)[0]].decode().replace("\r\n", "\n")
+            return lists.by_rule(PARSER_REGISTRY[spec.log_parser](output.replace("\r", "\n"), spec))
         statuses, found = _parse(log, spec, has_markers(lists.eval_script))
     except (OSError, MemoryError):
         raise

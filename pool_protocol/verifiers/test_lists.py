@@ -1,9 +1,21 @@
 """SWE-bench's verifier: a parser reads the log, and two lists name the tests that must pass."""
 
+from collections.abc import Mapping
 from typing import Literal
 
-from pool_protocol.fields import Label, TestNames
-from pool_protocol.verifiers.base import LOG_IS_CUT, Run, Score, Verifier
+from pydantic import BaseModel, ValidationError
+
+from pool_protocol.fields import Label, PathName, TestNames, complaints
+from pool_protocol.verifiers import list_rules
+from pool_protocol.verifiers.base import LOG_IS_CUT, Outcome, Run, Score, Verifier
+
+
+class _Report(BaseModel):
+    class Test(BaseModel):
+        name: str
+        status: str
+
+    tests: list[Test]
 
 
 class TestLists(Verifier):
@@ -16,6 +28,11 @@ class TestLists(Verifier):
     repo: Label = ""
     version: Label = ""
     instance_id: Label = ""
+    parser_files: dict[PathName, str] = {}
+    """In place of `log_parser`. `python3 parser.py STDOUT STDERR REPORT` must write the JSON
+    `{"tests": [{"name": ..., "status": "PASSED"}]}`."""
+    rule: list_rules.Rule | None = None
+    """Without one it is swebench's, or for `parser_files`, that every listed test passed."""
 
     @property
     def flaw(self) -> str | None:
@@ -38,7 +55,11 @@ class TestLists(Verifier):
 
     @property
     def parser(self) -> tuple[str | None, ...]:
-        return self.log_parser, self.repo, self.version
+        return () if self.own_parser else (self.log_parser, self.repo, self.version)
+
+    @property
+    def own_parser(self) -> Mapping[str, str]:
+        return {} if self.log_parser else self.parser_files
 
     def check_parser(self) -> None:
         from pool_protocol.verifiers import swebench_rule  # swebench is an extra.
@@ -46,9 +67,22 @@ class TestLists(Verifier):
         swebench_rule.check_parser(self)
 
     def judge(self, run: Run, test_status: int | None) -> Score:
-        from pool_protocol.verifiers import swebench_rule
+        if run.log_is_cut:
+            return LOG_IS_CUT
+        if not self.own_parser:
+            from pool_protocol.verifiers import swebench_rule
 
-        return LOG_IS_CUT if run.log_is_cut else swebench_rule.judge(self, run.log, test_status)
+            return swebench_rule.judge(self, run.log, test_status)
+        try:
+            tests = _Report.model_validate_json(run.report).tests
+        except ValidationError as invalid:
+            why = run.parser_error or complaints(invalid)
+            return Score(outcome=Outcome.NO_RESULTS, error=f"the task's parser failed: {why}")
+        return self.by_rule({test.name: test.status for test in tests})
+
+    def by_rule(self, statuses: Mapping[str, str]) -> Score:
+        lists = self.FAIL_TO_PASS, self.PASS_TO_PASS
+        return list_rules.judge(self.rule or "all_passed", statuses, lists, self.official)
 
 
 def _is_a_doctest(name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_settings import NoDecode
 
-from pool_protocol.fields import Seconds, Size, Variables
+from pool_protocol.fields import ImageName, Seconds, Size, Variables
 from pool_protocol.network import NONE, PUBLIC, AllowList
 from pool_server.config.group import Group, Words, items
 from pool_server.config.server import MEMORY, QueueSettings
@@ -100,6 +100,8 @@ class ContainerSettings(Group):
     """The most that a request may ask for. Default: the same as `--cpus`."""
     hide_future: bool = True
     """Remove later git history from a rollout's container, unless the request says otherwise."""
+    parser_image: ImageName = "python:3.12-slim"
+    """Where a log parser that comes with a task runs. It needs bash and Python 3.10 or newer."""
     setup_timeout: Seconds = 1800
     """Seconds that a `setup` script may take."""
 

@@ -46,6 +46,24 @@ class Controls:
                 "allow_empty_patch=True grades by it all the same"
             )
 
+    async def discount_a_stale_build(
+        self, task: Task, source: FreshContainers, score: Score
+    ) -> Score:
+        """After a build that the patch broke, the image's old programs run, and they may pass."""
+        if not (score.unbuilt and score.outcome is Outcome.RESOLVED):
+            return score
+
+        async def run(_: Rerun) -> RerunResult:
+            control, _trial = await self.run_aside(task.verifier, await _gold(task), source, False)
+            return RerunResult(not control.unbuilt, Observation())
+
+        key = "build", await asyncio.to_thread(_key, task, source)
+        if not (await self.references.get(key, Rerun("gold", watched=False), run)).passed:
+            return score  # That step always fails.
+        error = "the patch breaks the step before the tests, so what passed was not its code"
+        failed = {"outcome": Outcome.TESTS_FAILED, "reward": 0.0, "error": error}
+        return score.model_copy(update=failed)
+
     async def require_that_it_could_pass(
         self, task: Task, source: FreshContainers, score: Score, trial: Trial
     ) -> None:
@@ -53,9 +71,7 @@ class Controls:
         silent = score.outcome is Outcome.NO_RESULTS
         if not (silent or (score.outcome is Outcome.TESTS_FAILED and not task.lists_tests)):
             return
-        gold = await asyncio.to_thread(
-            submit_patch, task.patch, task.verifier, (), may_be_empty=True, confirm=False
-        )
+        gold = await _gold(task)
 
         async def run(_: Rerun) -> RerunResult:
             control, _trial = await self.run_aside(task.verifier, gold, source, False)
@@ -70,6 +86,12 @@ class Controls:
             await run(rerun)  # An environment that worked a minute ago may have lost its network.
         elif gold.patch:
             await self.references.get(await asyncio.to_thread(_key, task, source), rerun, run)
+
+
+async def _gold(task: Task) -> Submission:
+    return await asyncio.to_thread(
+        submit_patch, task.patch, task.verifier, (), may_be_empty=True, confirm=False
+    )
 
 
 def _key(task: Task, source: FreshContainers) -> Hashable:

@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
@@ -14,6 +15,7 @@ from pool_server.grading.confirm.observation import Observation
 from pool_server.grading.confirm.probing import Probe
 from pool_server.grading.cores import Cores
 from pool_server.grading.logs import EvaluationLogs
+from pool_server.grading.parsing import parse
 from pool_server.grading.protection import Patched, apply_patch
 from pool_server.grading.scorers import Scorers
 from pool_server.grading.source import Source, Workplace
@@ -37,6 +39,14 @@ class DiedInside(ContainerLost):
 
 class Starved(ContainerLost):
     """The run timed out while it waited for CPU."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Unparsed:
+    """A run that its own parser has yet to read, in the slot's next container."""
+
+    run: Run
+    lost_a_process: bool
 
 
 class Trial:
@@ -69,7 +79,8 @@ class Trial:
         while True:
             containers += 1
             try:
-                return await source.use(self._try)
+                tried = await source.use(self._try)
+                return tried if isinstance(tried, Score) else await self._parse(tried, source)
             except (ContainerLost, BlobsLost) as error:
                 deaths += isinstance(error, DiedInside | Wrecked)
                 if deaths and deaths == min(2, source.containers):
@@ -84,7 +95,14 @@ class Trial:
             await log_file.write(f"{reason}\n".encode())
         return Score(outcome=self._submission.rejected_as, error=reason, output=reason)
 
-    async def _try(self, place: Workplace) -> Score:
+    async def _parse(self, tried: _Unparsed, source: Source) -> Score:
+        run = await source.use_parser_image(partial(parse, self._verifier.own_parser, tried.run))
+        score = await self._score(run)
+        if tried.lost_a_process and score.outcome is not Outcome.RESOLVED:
+            raise DiedInside("it ran out of memory")
+        return score
+
+    async def _try(self, place: Workplace) -> Score | _Unparsed:
         verifier, sandbox = self._verifier, place.sandbox
         user = await place.root() if verifier.as_root else None
         if patch := self._submission.patch:
@@ -104,7 +122,7 @@ class Trial:
             self.seen = await probe.read()
         return score
 
-    async def _run_and_score(self, place: Workplace, user: str | None) -> Score:
+    async def _run_and_score(self, place: Workplace, user: str | None) -> Score | _Unparsed:
         """A failure counts only if the container outlived it, and lost nothing for memory."""
         sandbox = place.sandbox
         oom_kills, limit = sandbox.oom_kills, self._verifier.timeout * self._stretch
@@ -113,6 +131,9 @@ class Trial:
             run = await self._run_script(place, user, limit)
             self.seconds = time.monotonic() - began
         killed = run.status == KILLED and not run.timed_out
+        if self._verifier.own_parser and not (killed or run.timed_out):
+            await sandbox.prove_alive()
+            return _Unparsed(run, sandbox.oom_kills > oom_kills)
         if not killed and (score := await self._score(run)).outcome is Outcome.RESOLVED:
             return score
         await sandbox.prove_alive()
@@ -134,7 +155,7 @@ class Trial:
         verifier, sandbox = self._verifier, place.sandbox
         login = await place.login() if verifier.login else None
         for path, text in (dict.fromkeys(verifier.result_paths, "") | verifier.files).items():
-            await commands.write_file(sandbox, place.path(path), _once(text))
+            await commands.write_text(sandbox, place.path(path), text)
         async with self._logs.writing(self._log_id) as log_file:
             try:
                 ending = await commands.run_script(
@@ -176,7 +197,3 @@ class Trial:
         return Score(
             outcome=Outcome.CRASHED, error=f"the run died in each container: {cause}", output=tail
         )
-
-
-async def _once(text: str) -> AsyncIterator[bytes]:
-    yield text.encode()

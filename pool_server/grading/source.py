@@ -69,6 +69,9 @@ class Source(Protocol):
     async def use(self, work: Work[T]) -> T:
         """Run `work` in the next container. It raises `ContainerLost` if that one dies."""
 
+    async def use_parser_image(self, work: Work[T]) -> T:
+        """As `use`, but the container has Python, no network and nothing of the task."""
+
 
 @dataclass(frozen=True)
 class FreshContainers:
@@ -103,6 +106,14 @@ class FreshContainers:
 
         return await self.pool.health.wait_out(in_a_new_one)
 
+    async def use_parser_image(self, work: Work[T]) -> T:
+        async def planned() -> T:
+            async with self.pool.planner.for_parsers(self.pool.wait(None)) as plan:
+                blueprint = replace(plan.blueprint, needs_base=False)
+                return await replace(self, blueprint=blueprint, cwd=".", env={}).use(work)
+
+        return await self.pool.health.wait_out(planned)
+
 
 @dataclass(frozen=True)
 class InPlace:
@@ -113,3 +124,6 @@ class InPlace:
 
     async def use(self, work: Work[T]) -> T:
         return await work(self.place)
+
+    async def use_parser_image(self, work: Work[T]) -> T:
+        raise TypeError("a verifier that takes a state has no parser of its own")

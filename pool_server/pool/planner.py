@@ -126,6 +126,11 @@ class Planner:
             return blueprint
         return blueprint.with_step(HIDE_FUTURE)
 
+    def for_parsers(self, wait: float) -> contextlib.AbstractAsyncContextManager[Plan]:
+        image = self._settings.parser_image
+        wanted = Environment(image=image, cwd="/", network=NONE, hide_future=False)
+        return self.plan(wanted, evaluation=True, wait=wait)
+
     def _spec(self, request: Environment, usual_network: str) -> ContainerSpec:
         settings = self._settings
         network, allow = request.network or usual_network, tuple(request.allow or ())

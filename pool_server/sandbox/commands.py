@@ -1,7 +1,7 @@
 """What a lease's holder does in its container: commands, scripts and files."""
 
 import time
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from dataclasses import replace
 
 from pool_protocol.errors import BadRequest, EngineUnavailable, FileNotFound
@@ -103,6 +103,13 @@ async def write_file(sandbox: Sandbox, path: str, content: AsyncIterable[bytes])
     done = await sandbox.run_program(["write_file"], path, stdin=content)
     if done.status != 0:
         raise BadRequest(f"path: cannot write {path}: {done.message.rpartition(': ')[2]}")
+
+
+async def write_text(sandbox: Sandbox, path: str, text: str) -> None:
+    async def once() -> AsyncIterator[bytes]:
+        yield text.encode()
+
+    await write_file(sandbox, path, once())
 
 
 async def read_file(sandbox: Sandbox, path: str, sink: Sink) -> None:

@@ -4,7 +4,7 @@ import os.path
 from typing import Any, Protocol
 
 from pool_protocol.task import Task
-from pool_tasks.families import own, r2e, swebench, swegym, swesmith
+from pool_tasks.families import live, own, pro, r2e, rebench, rebench_v2, swebench, swegym, swesmith
 from pool_tasks.row import Library, TaskRow
 
 
@@ -17,9 +17,20 @@ class Family(Protocol):
     def read(self, row: TaskRow) -> Task: ...
 
 
-# In this order, because "SWE-bench/SWE-smith" and "R2E-Gym/SWE-Bench-Lite" hold two names.
-_FAMILIES: tuple[Family, ...] = (own, swesmith, r2e, swegym, swebench)
-MAKERS_MARKS = ("swe_bench_pro_eval.py", "lib/agent/log_parsers.py")
+# Those known by their columns come before those known by their repositories. Names need this
+# order too, since "SWE-bench/SWE-smith" and "R2E-Gym/SWE-Bench-Lite" each hold two.
+_FAMILIES: tuple[Family, ...] = (
+    own,
+    swesmith,
+    r2e,
+    pro,
+    live,
+    rebench_v2,
+    rebench,
+    swegym,
+    swebench,
+)
+MAKERS_MARKS = ("swe_bench_pro_eval.py", rebench_v2.PARSERS)
 """A folder with one of these is a makers' repository, which a family grades with."""
 
 

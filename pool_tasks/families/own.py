@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shlex
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,7 +9,7 @@ from pydantic import ValidationError
 from pool_protocol.fields import complaints
 from pool_protocol.task import ContainerOptions, Task
 from pool_protocol.verifiers.script import END_MARKER, START_MARKER, patched_paths
-from pool_tasks import fields
+from pool_tasks import fields, scripts
 from pool_tasks.row import TaskRow, nested
 
 NAME = "swe-pool-tasks"
@@ -66,7 +65,7 @@ def _script(test_patch: str, command: str) -> str:
     if test_patch.strip():
         end = f"EOF_{hashlib.sha256(test_patch.encode()).hexdigest()[:16]}"
         lines = ['pushd "$(git rev-parse --show-toplevel)" >/dev/null || exit']
-        for path in map(_quoted, sorted(patched_paths([test_patch]))):
+        for path in map(scripts.quoted_path, sorted(patched_paths([test_patch]))):
             checkout = f"git --literal-pathspecs checkout -q HEAD -- {path}"
             lines.append(f"{checkout} 2>/dev/null || rm -rf -- {path}")
         apply = f"git apply --whitespace=nowarn - <<'{end}' || exit"
@@ -74,9 +73,3 @@ def _script(test_patch: str, command: str) -> str:
     # Traced, a script that the command sources would fill the log.
     lines += [f": '{START_MARKER}'", "( set +uxo pipefail", command, ")", f": '{END_MARKER}'", ""]
     return "\n".join(lines)
-
-
-def _quoted(path: str) -> str:
-    if path.isprintable():
-        return shlex.quote(path)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in path.encode(errors="surrogateescape")) + "'"

@@ -1,5 +1,6 @@
-"""SWE-bench's rows. Those of `princeton-nlp` name no image and have no script."""
+"""SWE-bench's rows. Those of `princeton-nlp` have no script, so their twins stand in for them."""
 
+from pool_protocol.errors import TaskError
 from pool_protocol.task import Task
 from pool_tasks.row import TaskRow
 
@@ -17,10 +18,22 @@ def recognises(row: TaskRow) -> bool:
 
 
 def read(row: TaskRow) -> Task:
-    return row.task(
-        image=f"swebench/sweb.eval.x86_64.{row.instance_id.lower().replace('__', '_1776_')}:latest",
-        advice=f"Use the dataset SWE-bench/SWE-bench{_subset(row)}",
-    )
+    dataset = f"SWE-bench/SWE-bench{_subset(row)}"
+    advice = f"Give the dataset {dataset}, or a file of its rows, as one more --tasks"
+    task = row.task(image=row.swebench_image("swebench"), advice=advice)
+    if task.verifier.eval_script.strip() or not row.library:
+        return task
+    try:
+        twin = row.library.twin(dataset, row.instance_id)
+    except TaskError as error:
+        return task.model_copy(update={"advice": f"{advice} ({str(error)[:300]})"})
+    if twin is None or twin.refusal:
+        return task
+    own = {
+        "problem_statement": task.problem_statement or twin.problem_statement,
+        "environment": task.environment if row.image else twin.environment,
+    }
+    return twin.model_copy(update=own)
 
 
 def _subset(row: TaskRow) -> str:

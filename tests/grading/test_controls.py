@@ -11,6 +11,7 @@ from pool_tasks import TaskSet
 from tests.batch import kit
 from tests.batch.kit import CALC, FIX, NOOP, TEST_SUB
 from tests.faults.kit import Census
+from tests.grading.scripts import marked
 
 LISTS = {"FAIL_TO_PASS": [TEST_SUB], "log_parser": "parse_log_pytest", "confirm": False}
 FIXED = "grep -q sub calc.py"
@@ -119,3 +120,16 @@ def test_only_waiting_for_a_core_slows_the_pace(looks, pace):
     for threads, cpu_seconds in looks:
         turn.saw(1, threads, cpu_seconds)
     assert turn.pace == pace
+
+
+@pytest.mark.slow
+async def test_a_patch_that_breaks_the_build_fails_though_the_old_programs_pass(pool, tmp_path):
+    def built_by(command):
+        script = marked(f"echo PASSED {TEST_SUB}", before=command)
+        return with_gold(tmp_path, eval_script=script, PASS_TO_PASS=[])
+
+    task = built_by("! grep Nothing calc.py")
+    verdict = await pool.evaluate(NOOP, task=task, confirm=False)
+    assert (verdict.outcome, verdict.reward) == ("tests_failed", 0)
+    assert (await pool.evaluate(NOOP, task=task, official=True)).resolved
+    assert (await pool.evaluate(NOOP, task=built_by("false"), confirm=False)).resolved

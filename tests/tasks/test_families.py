@@ -84,7 +84,7 @@ def test_a_row_without_lists_says_so():
     [
         (without(DJANGO, "eval_script"), "princeton-nlp/SWE-bench_Lite", "bench/SWE-bench_Lite"),
         ({**DJANGO, "eval_script": None, "difficulty": "?"}, "", "SWE-bench/SWE-bench_Verified"),
-        (without(MONAI, "eval_script"), "", "SumanthRH/SWE-Gym"),
+        (without(MONAI, "eval_script", "test_patch"), "", "no test_patch"),
         (row(image_name="jyangballin/swesmith.x86_64.a", eval_script=..., **BARE), "", "SWE-smith"),
         (slime(row(log_parser=...), "SWE-bench/SWE-smith"), "", "SWE-smith"),
         (
