@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -42,6 +43,10 @@ class Batch(Protocol):
         """The sources that it has read."""
 
     @property
+    def notes(self) -> Sequence[str]:
+        """What `report` has to add to the summary."""
+
+    @property
     def plan(self) -> Plan: ...
 
     @property
@@ -76,7 +81,7 @@ def run_batch(batch: Batch, folder: Path, options: RunOptions) -> int:
         finally:
             entries = batch.report(out)
             print(f"{headline(entries, batch.success)}.")
-            print(f"{tally(Counter(entry.status for entry in entries))}.")
+            print(f"{tally(Counter(entry.status for entry in entries))}.", *batch.notes, sep="\n")
             print("Wrote", ", ".join(str(folder / name) for name in batch.reports), flush=True)
         results = map(out.result, _pending(batch, out))
         if open_count := sum(not (result and batch.settles(result)) for result in results):

@@ -7,6 +7,7 @@ from typing import Any
 from eval_scripts.jobs import GradingOptions, Job, Plan, Result
 from eval_scripts.out_folder import OutFolder
 from eval_scripts.page import Entry, Tone, write_page
+from eval_scripts.pass_rates import Band, Rate, describe, pass_at_k
 from eval_scripts.predictions import Patches
 from eval_scripts.selection import require_gradable
 from pool_protocol.verifiers import Outcome
@@ -23,49 +24,92 @@ _NOT_COMPLETED = (Outcome.PATCH_REJECTED, Outcome.TIMEOUT)
 class Evaluation:
     command = "eval"
     success = "resolved"
-    reports = ("report.json", "report.html")
 
     def __init__(
-        self, tasks: TaskSet, ids: Sequence[str], patches: Patches, options: GradingOptions
+        self,
+        tasks: TaskSet,
+        ids: Sequence[str],
+        patches: Patches,
+        options: GradingOptions,
+        band: Band | None = None,
     ) -> None:
-        self.plan = Plan(tasks, options, lambda instance_id, _: patches.patch(instance_id))
-        self.inputs = (*tasks.sources, patches.source)
-        self._ids, self._patches = ids, patches
+        self.plan = Plan(
+            tasks, options, lambda name, trial: patches.patch(name, int(trial[5:] or 1) - 1)
+        )
+        self.inputs = (*tasks.sources, *patches.sources)
+        self.reports = ("report.json", "report.html", *[f"chosen{tasks.suffix}"] * bool(band))
+        self.notes: list[str] = []
+        self._ids, self._patches, self._band = ids, patches, band
+        self._samples = {name: self._jobs_for(name) for name in ids if patches.count(name)}
+        require_gradable(tasks, (name for name, jobs in self._samples.items() if any(jobs)))
+        self._jobs = {name: jobs[0] for name, jobs in self._samples.items() if jobs[0]}
+        """The first sample of each task, which the official report is about."""
+        self.jobs = [job for jobs in self._samples.values() for job in dict.fromkeys(jobs) if job]
+
+    def _jobs_for(self, name: str) -> list[Job | None]:
+        """One for each sample, or None for an empty patch. Equal patches share a job."""
         # The harness tries to apply a patch that is only white space.
-        blank = "" if options.official else None
-        patched = [name for name in ids if name in patches and patches.patch(name).strip(blank)]
-        require_gradable(tasks, patched)
-        self._jobs = {name: self.plan.job(name, "eval") for name in patched}
-        self.jobs: list[Job] = list(self._jobs.values())
+        blank = "" if self.plan.options.official else None
+        jobs: dict[str, Job | None] = {}
+        patches = [self._patches.patch(name, n) for n in range(self._patches.count(name))]
+        for number, patch in enumerate(patches, 1):
+            if patch.strip(blank) and patch not in jobs:
+                jobs[patch] = self.plan.job(name, "eval" if number == 1 else f"eval-{number}")
+        return list(map(jobs.get, patches))
 
     def settles(self, result: Result) -> bool:
         return result.verdict is not None
 
     def report(self, out: OutFolder) -> list[Entry]:
-        entries = [self._entry(name, out) for name in self._ids]
+        tasks, rates = self.plan.tasks, {name: self._rate(name, out) for name in self._samples}
+        entries = [Entry(name, tasks.repo(name), *self._status(name, out)) for name in self._ids]
+        report, self.notes = self._official_report(entries, out), []
+        if any(rate.samples > 1 for rate in rates.values()):
+            estimates = pass_at_k(rates.values())
+            report["pass_at_k"] = {k: each._asdict() for k, each in estimates.items()}
+            report["pass_rates"] = {
+                name: rate._asdict() | {"pass_rate": rate.pass_rate} for name, rate in rates.items()
+            }
+            total = Rate(*map(sum, zip(*rates.values(), strict=True)))
+            self.notes += [
+                f"That counts each task's first sample. Of all {total.samples} samples, "
+                f"{total.graded} were graded and {total.resolved} resolved.",
+                *[f"{describe(estimates)}."] * bool(estimates),
+            ]
+            entries = [_with_rate(entry, rates.get(entry.instance_id)) for entry in entries]
+        if band := self._band:
+            chosen = [name for name, rate in rates.items() if band.holds(rate)]
+            with out.replacing(self.reports[-1]) as path:
+                tasks.write(chosen, path)
+            self.notes.append(
+                f"Chosen for a pass rate from {band.low:g} to {band.high:g}: "
+                f"{len(chosen)} of {len(rates)} tasks."
+            )
         with out.replacing("report.json") as path:
-            path.write_text(json.dumps(self._official_report(entries, out), indent=2) + "\n")
+            path.write_text(json.dumps(report, indent=2) + "\n")
         with out.replacing("report.html") as path:
             write_page(
                 path,
-                " on ".join(filter(None, [self._patches.model, self.plan.tasks.name])),
+                " on ".join(filter(None, [self._patches.model, tasks.name])),
                 self.success,
                 entries,
                 lambda name: self._results(name, out),
+                self.notes,
             )
         return entries
 
-    def _results(self, instance_id: str, out: OutFolder) -> list[Result]:
-        result = out.result(self._jobs[instance_id]) if instance_id in self._jobs else None
-        return [result] if result else []
+    def _rate(self, instance_id: str, out: OutFolder) -> Rate:
+        jobs = self._samples[instance_id]
+        results = (out.result(job) for job in jobs if job)
+        passes = [result.verdict.resolved for result in results if result and result.verdict]
+        return Rate(len(jobs), len(passes) + jobs.count(None), sum(passes))
 
-    def _entry(self, instance_id: str, out: OutFolder) -> Entry:
-        return Entry(
-            instance_id, self.plan.tasks[instance_id].repo, *self._status(instance_id, out)
-        )
+    def _results(self, instance_id: str, out: OutFolder) -> list[Result]:
+        jobs = dict.fromkeys(self._samples.get(instance_id, ()))
+        return [result for job in jobs if job and (result := out.result(job))]
 
     def _status(self, instance_id: str, out: OutFolder) -> tuple[str, Tone]:
-        if instance_id not in self._patches:
+        if instance_id not in self._samples:
             return "no_prediction", "idle"
         if instance_id not in self._jobs:
             return "empty_patch", "bad"
@@ -80,7 +124,7 @@ class Evaluation:
             return sorted(entry.instance_id for entry in entries if entry.status in statuses)
 
         ids = {
-            "submitted": sorted(name for name in self._ids if name in self._patches),
+            "submitted": sorted(self._samples),
             "completed": having(*Outcome),
             "resolved": having(Outcome.RESOLVED),
             "unresolved": having(*set(Outcome) - {Outcome.RESOLVED}),
@@ -95,7 +139,7 @@ class Evaluation:
                 reasons[name] = result.failure.code
         if self.plan.options.official:
             reasons = self._as_the_harness_counts(ids, having(*_NOT_COMPLETED), out)
-        results = (result for name in self._ids for result in self._results(name, out))
+        results = filter(None, map(out.result, self._jobs.values()))
         changed = {
             result.instance_id: {"outcome": result.verdict.outcome, "official": result.unguarded}
             for result in results
@@ -131,6 +175,12 @@ class Evaluation:
                 kind = "infra_failure" if tier == TIER_ENVIRONMENT else "ambiguous_failure"
                 ids[kind].append(name)
         return reasons
+
+
+def _with_rate(entry: Entry, rate: Rate | None) -> Entry:
+    if not rate or not rate.graded:
+        return entry
+    return entry._replace(note=f"{rate.resolved} of {rate.graded} samples resolved")
 
 
 def _harness_log(result: Result, out: OutFolder) -> str:

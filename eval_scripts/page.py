@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     repo: str
     status: str
     tone: Tone
+    note: str = ""
 
 
 class _Tally:
@@ -42,6 +43,7 @@ def write_page(
     success: str,
     entries: Sequence[Entry],
     results: Callable[[str], Iterable[Result]],
+    notes: Sequence[str] = (),
 ) -> None:
     """`success` is the word for a good task. `results` reads one task's results from disk."""
     import jinja2  # Here, so that commands which write no page start sooner.
@@ -59,6 +61,7 @@ def write_page(
     page = templates.get_template("page.html").stream(
         title=headline(entries, success),
         subject=subject,
+        notes=notes,
         success=success,
         entries=ordered,
         counts=Counter((entry.status, entry.tone) for entry in ordered),

@@ -60,6 +60,7 @@ def _seen(verdict: Verdict) -> tuple[str, frozenset[str]]:
 class Validation:
     command = "validate"
     success = "sound"
+    notes = ()
 
     def __init__(
         self, tasks: TaskSet, ids: Sequence[str], repeats: int, options: GradingOptions
@@ -96,7 +97,7 @@ class Validation:
             results = [out.result(job) for job in jobs]
             fitness = judge(results[: self._repeats], results[self._repeats :])
             groups[fitness].append(name)
-            entries.append(Entry(name, tasks[name].repo, fitness, _TONES.get(fitness, "bad")))
+            entries.append(Entry(name, tasks.repo(name), fitness, _TONES.get(fitness, "bad")))
         with out.replacing("validation.json") as path:
             report = {"version": VERSION, "repeats": self._repeats, **groups}
             path.write_text(json.dumps(report, indent=2) + "\n")

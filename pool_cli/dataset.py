@@ -6,7 +6,7 @@ field, and runs a command by constructing it. What only these commands need is i
 
 import asyncio
 import math
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from inspect import signature
@@ -17,6 +17,7 @@ import typer
 
 from eval_scripts.jobs import GradingOptions
 from eval_scripts.local_pool import configured_url, pool_url
+from eval_scripts.pass_rates import Band
 from eval_scripts.selection import Selection
 from pool_client import Pool
 from pool_protocol.fields import parse_size
@@ -43,6 +44,15 @@ def _size(text: str) -> int:
         return int(parse_size(text))
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
+
+
+def _band(text: str) -> Band:
+    with suppress(ValueError):
+        low, high = text.split(":")
+        band = Band(float(low or 0), float(high or 1))
+        if 0 <= band.low <= band.high <= 1:
+            return band
+    raise typer.BadParameter("must be a range within 0:1, as 0.1:0.9", param_hint="--pass-rate")
 
 
 @dataclass(kw_only=True)
@@ -168,12 +178,27 @@ class Evaluate(_GradingCommand):
     """Grade a file of patches, and write the official report."""
 
     predictions: Annotated[
-        str,
-        typer.Option(metavar="FILE", help="The patches to grade, or 'gold' for the tasks' own."),
+        list[str],
+        typer.Option(
+            metavar="FILE",
+            help="The patches to grade, or 'gold' for the tasks' own. Several patches for a task, "
+            "in one file or in repeats of this option, are its samples.",
+        ),
     ]
     model: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Only the predictions with this model_name_or_path."),
+        typer.Option(
+            metavar="NAME",
+            help="Only the predictions whose model_name_or_path is this name or glob.",
+        ),
+    ] = None
+    pass_rate: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LOW:HIGH",
+            help="Write the tasks whose pass rate is in this range, such as 0.1:0.9, to "
+            "chosen.jsonl in --out.",
+        ),
     ] = None
     skip_unknown: Annotated[
         bool, typer.Option("--skip-unknown", help="Leave out predictions for tasks not in --tasks.")
@@ -184,15 +209,16 @@ class Evaluate(_GradingCommand):
         from eval_scripts.evaluation import Evaluation
         from eval_scripts.predictions import GoldPatches, Patches, Predictions
 
+        band = None if self.pass_rate is None else _band(self.pass_rate)
         with TaskSet.open(*self.tasks) as tasks:
             chosen = self.selection.choose(tasks)
             patches: Patches = GoldPatches(tasks)
-            if self.predictions != "gold":
+            if self.predictions != ["gold"]:
                 patches = Predictions(
                     self.predictions, tasks, self.selection, self.model, self.skip_unknown
                 )
             with closing(patches):
-                batch = Evaluation(tasks, chosen, patches, self.options(GradingOptions))
+                batch = Evaluation(tasks, chosen, patches, self.options(GradingOptions), band)
                 raise typer.Exit(run_batch(batch, self.out, self.options(RunOptions)))
 
 

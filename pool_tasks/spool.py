@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import sys
 import threading
 import zlib
 from collections.abc import Callable
@@ -14,22 +15,22 @@ from pool_tasks.scratch import no_room, scratch_file
 from pool_tasks.sources import Source
 
 _MAX_PROBLEMS = 10
+Identify = Callable[[Row], tuple[str, str] | None]
+"""Gives a row's id and a short label to keep in memory, or None to drop it. Raises ValueError."""
 
 
 class Spool:
-    """Reads and checks every row once. `identify` gives a row's id, or raises ValueError.
+    """Reads and checks every row once.
 
     With a copy, nothing that later happens to the source can change a row, and every format has
     random access.
     """
 
-    def __init__(
-        self, source: Source, identify: Callable[[Row], str | None], keep: bool = False
-    ) -> None:
+    def __init__(self, source: Source, identify: Identify, keep: bool = False) -> None:
         """With `keep` a large source's copy serves later starts, so `identify` must not vary."""
         self.source = source
-        self.index: dict[str, tuple[int, int, int]] = {}
-        """For each id, its row's number in the source, and its offset and size in the copy."""
+        self.index: dict[str, tuple[int, int, int, str]] = {}
+        """For each id, its row's number in the source, offset and size in the copy, and label."""
         self._lock = threading.Lock()
         if not (keep and source.stamp()):
             self._copy(identify)
@@ -43,7 +44,7 @@ class Spool:
                     self._keep(shelf, stamp)
 
     def read(self, instance_id: str) -> Row:
-        _, offset, size = self.index[instance_id]
+        _, offset, size, _ = self.index[instance_id]
         with self._lock:  # Forked processes share the file's position, so it is not used.
             data = os.pread(self._file.fileno(), size, offset)
         # Safe to unpickle: only this user could have written it.
@@ -57,7 +58,7 @@ class Spool:
         with self._lock, suppress(OSError):
             self._file.close()
 
-    def _copy(self, identify: Callable[[Row], str | None]) -> None:
+    def _copy(self, identify: Identify) -> None:
         self._file = scratch_file()
         try:
             self._fill(self.source, identify)
@@ -86,13 +87,13 @@ class Spool:
                 return True
         return False
 
-    def _fill(self, source: Source, identify: Callable[[Row], str | None]) -> None:
+    def _fill(self, source: Source, identify: Identify) -> None:
         problems: list[str] = []
 
         def take(row: Row) -> None:
             try:
-                if (instance_id := identify(row)) is not None:
-                    self._add(instance_id, row, source)
+                if found := identify(row):
+                    self._add(*found, row, source)
             except OSError as error:
                 raise no_room(error) from None
             except ValueError as problem:
@@ -110,12 +111,13 @@ class Spool:
         if problems:
             raise TaskError("\n".join(problems))
 
-    def _add(self, instance_id: str, row: Row, source: Source) -> None:
+    def _add(self, instance_id: str, label: str, row: Row, source: Source) -> None:
         if instance_id in self.index:
             first = source.place(self.index[instance_id][0])
             raise ValueError(f"{instance_id} is a duplicate: it is also at {first}")
         data = zlib.compress(pickle.dumps(row), 1)
-        self.index[instance_id] = row.number, self._file.tell(), self._file.write(data)
+        place = self._file.tell(), self._file.write(data)
+        self.index[instance_id] = row.number, *place, sys.intern(label)
 
 
 def _seal(stamp: str) -> bytes:

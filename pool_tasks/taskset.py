@@ -4,6 +4,7 @@ import json
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from operator import attrgetter
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,8 @@ from pool_tasks.families import is_makers_copy, read_task
 from pool_tasks.json_rows import Row
 from pool_tasks.sources import Source
 from pool_tasks.spool import Spool
+
+_ID_AND_REPO = attrgetter("instance_id", "repo")
 
 
 class TaskSet:
@@ -72,6 +75,10 @@ class TaskSet:
             raise TaskError(twins)
         return twins.get(instance_id)
 
+    def repo(self, instance_id: str) -> str:
+        """From memory, so that a report need not read every row."""
+        return self._homes[instance_id].index[instance_id][3]
+
     def where(self, instance_id: str) -> str:
         """The file and line of a task, for a message."""
         return self._homes[instance_id].where(instance_id)
@@ -102,7 +109,7 @@ class TaskSet:
         self.close()
 
     def _add(self, source: Source) -> Spool:
-        spool = Spool(source, lambda row: self._task(source, row).instance_id, keep=True)
+        spool = Spool(source, lambda row: _ID_AND_REPO(self._task(source, row)), keep=True)
         self._opened.callback(spool.close)
         if not spool.index:
             raise TaskError(f"{source.name} holds no tasks")

@@ -32,9 +32,9 @@ def tasks(tmp_path):
 def read(tmp_path, tasks):
     def read(rows, layout="lines", selection=None, **options):
         (tmp_path / "p").write_bytes(LAYOUTS[layout](rows))
-        found = Predictions(tmp_path / "p", tasks, selection or Selection(), **options)
+        found = Predictions([tmp_path / "p"], tasks, selection or Selection(), **options)
         with closing(found):
-            return {name: found.patch(name) for name in tasks.ids if name in found}
+            return {name: found.patch(name) for name in tasks.ids if found.count(name)}
 
     return read
 
@@ -48,7 +48,6 @@ def test_every_form_of_predictions_gives_the_same_patches(read, layout):
     ("bad", "problem"),
     [
         (prediction("other", "x"), "other is not among the tasks"),
-        (prediction(A, "y"), "is a duplicate: it is also at line 1"),
         (prediction(A, "y", "second"), "Choose one with --model"),
         (prediction(B, ["x"]), "model_patch must be text"),
         ({"instance_id": B, "patch": "x"}, "has no model_patch"),
