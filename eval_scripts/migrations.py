@@ -12,10 +12,9 @@ def carry_over(
     plan: Plan, jobs: Iterable[Job], out: OutFolder, settings: list[dict[str, Any]]
 ) -> None:
     """Store each such verdict again under today's fingerprint, if today's guards would give it."""
-    stored = out.stored()
-    bare = {key[:2] for key in stored} - {key[:2] for key in stored if "-" in key[2]}
+    bare = {key[:2] for key in out.stored() if "-" not in key[2]}
     for job in jobs:
-        if (job.instance_id, job.trial) in bare:
+        if (job.instance_id, job.trial) in bare and not out.has_verdict(job):
             old = out.read((job.instance_id, job.trial, _bare_fingerprint(plan, job)))
             if old and old.verdict and all(_stands(old.verdict, each) for each in settings):
                 out.record(old.model_copy(update={"fingerprint": job.fingerprint}), None)

@@ -28,7 +28,7 @@ async def test_an_agent_can_be_cut_off_while_its_evaluation_is_not(strict, plain
     async with strict.lease(plain_image) as box:
         agent = (await box.exec(INTERFACES)).output
         await box.exec("echo >>calc.py")
-        submitted = (await box.submit(INTERFACES)).output
+        submitted = (await box.submit(INTERFACES, allow_empty_patch=True)).output
     assert "has lo" in agent
     assert "has eth0" not in agent
     assert "has eth0" in submitted

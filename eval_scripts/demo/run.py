@@ -15,7 +15,14 @@ from eval_scripts.local_pool import configured_url, own_pool
 from pool_client import ImageNotFound, PoolError, RegistryUnavailable, SyncPool
 
 # Room for each agent's container and for its evaluation's, on however small a machine.
-_FLAGS = ("--runtime", "docker", "--max-containers-per-node", str(2 * len(AGENTS)))
+_FLAGS = (
+    "--eval-network",
+    "none",
+    "--runtime",
+    "docker",
+    "--max-containers-per-node",
+    str(2 * len(AGENTS)),
+)
 
 
 def run_demo(url: str | None, console: Console) -> bool:

@@ -181,7 +181,8 @@ class Pool:
         async def take() -> ImageInfo:
             with images.pinned(name):
                 await container.sandbox.check_alive()  # The engine would gladly copy a dead one.
-                return await images.snapshot(container.name, name, blueprint.spec.image)
+                async with container.sandbox.held_still():
+                    return await images.snapshot(container.name, name, blueprint.spec.image)
 
         with images.pinned(name):
             taken = await outcome_of(self._upkeep.spawn(take()))

@@ -59,6 +59,8 @@ class Sandbox:
         self._channels: set[Channel] = set()
         self._idle: list[tuple[str | None, Channel]] = []
         self._jobs = asyncio.Semaphore(MAX_JOBS)
+        self._may_start = asyncio.Lock()
+        self._starting: set[asyncio.Event] = set()
         self._closed = False
         self._ended_itself = ""
         self._unfinished = 0
@@ -78,6 +80,14 @@ class Sandbox:
         self._closed = True
         for channel in list(self._channels):
             self._drop(channel)
+
+    @contextlib.asynccontextmanager
+    async def held_still(self) -> AsyncGenerator[None]:
+        """No channel starts meanwhile. Docker hangs for good if it pauses one that is starting."""
+        async with self._may_start:
+            for started in list(self._starting):
+                await started.wait()
+            yield
 
     def fault(self, message: str) -> PoolError:
         """The error for a container that runs and does not work. A new one's fault is ours."""
@@ -230,7 +240,7 @@ class Sandbox:
             if self._closed:
                 break
             try:
-                channel = await Channel.open(self._runtime, self._container, user)
+                channel = await self._start(user)
             except Broken as broken:
                 said, inside = broken.said, broken.silent or broken.status is not None
                 if broken.status == _NO_SETSID and not self.exposed:
@@ -252,6 +262,15 @@ class Sandbox:
             raise ContainerLost("the container was released")
         error = self.fault if inside else EngineUnavailable
         raise error(f"cannot start bash in the container: {said or 'no answer'}")
+
+    async def _start(self, user: str | None) -> Channel:
+        async with self._may_start:
+            self._starting.add(started := asyncio.Event())
+        try:
+            return await Channel.open(self._runtime, self._container, user)
+        finally:
+            self._starting.remove(started)
+            started.set()
 
     def _put_back(self, user: str | None, channel: Channel) -> None:
         self._idle.append((user, channel))

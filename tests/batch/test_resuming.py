@@ -14,7 +14,7 @@ CHEAT = kit.edit("conftest.py", None, "import calc\ncalc.sub = lambda a, b: 2\n"
 
 def test_a_parser_gets_its_rows_version(tmp_path, server):
     row = task("a", log_parser="parse_log_lighthouse", version="9.5", eval_script="echo '✓ a'")
-    kit.run(*arguments(tmp_path, [row], None, "--url", server.url, "--retries", 0))
+    kit.run(*arguments(tmp_path, [row], None, "--url", server.url, "--official"))
     assert report(tmp_path / "out")["completed_ids"] == ["a"]
 
 

@@ -170,7 +170,8 @@ async def test_a_submission_that_fails_never_leaves_an_empty_diff_behind(pool, p
 async def test_a_diff_without_its_repository_needs_no_second_slot(pool, plain_image):
     async with pool.lease(plain_image) as box:
         await box.exec("rm -rf .git test_calc.py; echo '# edit' >>calc.py")
-        verdict = await box.submit("grep edit calc.py && grep add calc.py && ! ls test_calc.py")
+        script = "grep edit calc.py && grep add calc.py && ! ls test_calc.py"
+        verdict = await box.submit(script, protect_tests=False)
     assert verdict.resolved
 
 

@@ -90,3 +90,21 @@ async def test_a_snapshot_never_takes_an_untagged_image_of_the_users_with_it(own
         assert made_images(server)
     await eventually(lambda: not made_images(server))
     api.remove_image(untagged, noprune=True)  # It raises if the image is gone.
+
+
+@pytest.mark.slow
+async def test_commands_that_start_during_a_fork_all_run(own_pool, slim_image):
+    """Each needs a channel of its own, which Docker cannot start in a container that it pauses."""
+    _, pool = own_pool()
+
+    async def fork(box):
+        async with box.fork(1) as (copy,):
+            return await copy.exec("true")
+
+    async def command(box, delay):
+        await asyncio.sleep(delay)
+        return await box.exec("sleep 2")
+
+    async with pool.lease(slim_image) as box:
+        results = await asyncio.gather(*(command(box, step / 20) for step in range(12)), fork(box))
+    assert {result.returncode for result in results} == {0}
