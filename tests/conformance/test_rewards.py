@@ -27,7 +27,8 @@ true
 FIX = "echo '# fixed' >>calc.py"
 WRECKS = {
     "no programs": "rm -rf /usr/bin",
-    "an ended container": ": >$(ldd /bin/bash | grep -o '/.*/libc.so.6'); echo >/proc/1/fd/3",
+    # On some storage drivers this ends the container too.
+    "no libc": ": >$(ldd /bin/bash | grep -o '/.*/libc.so.6'); echo >/proc/1/fd/3",
 }
 
 
@@ -67,7 +68,7 @@ def test_root_can_write_where_the_images_user_owns_the_tree(backend, pool, laid_
         assert sh(box, "grep CapEff /proc/self/status").split()[1] == "0" * 16
         if backend.can_become_root:
             assert sh(box, "echo >>test_calc.py; whoami", user="root") == "root\n"
-        assert box.submit(MARKED).resolved
+            assert box.submit(MARKED).resolved
 
 
 def test_a_repository_of_roots_is_cleaned_for_another_user_or_refused(backend, pool, derive):

@@ -36,6 +36,7 @@ REMOVE_SECONDS = 30
 STATUS_LAG_SECONDS = 15
 """How long a node may take to report that a container has stopped."""
 RECHECK_SECONDS = 2
+_DYING = (137, 255)  # What an exec may exit with while its pod is being stopped.
 """How long to wait for news of a pod before looking at the clock, and at the watch's health."""
 
 
@@ -235,10 +236,14 @@ class KubernetesRuntime:
             raise
         if complaint is None:
             return stream
-        if await stream.exit_status() == USER_REFUSED:
+        status = await stream.exit_status()
+        if status == USER_REFUSED:
             raise BadRequest(f"cannot run as user {user!r}: {complaint}")
         if CANNOT_EXECUTE.search(stream.fault):  # The pod runs, but has lost its bash.
             stream.end_with(127, stream.fault)
+            return stream
+        if status not in (None, *_DYING):  # Its bash runs, and is broken.
+            stream.end_with(status or 1, complaint)
             return stream
         return stream.fault or complaint or "the connection ended"
 
