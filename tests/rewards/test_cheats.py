@@ -9,6 +9,8 @@ import docker
 import pytest
 
 from pool_client import Pool
+from pool_protocol.task import Task
+from pool_protocol.verifiers import choose_verifier
 from tests.rewards import shop
 from tests.rewards.cheats import CHEATS, PROBE
 from tests.rewards.shop import FILES, FIX, FIXED, TEST_TOTAL, Shop, change, source
@@ -196,3 +198,15 @@ async def test_a_check_that_says_nothing_of_a_task_is_left_off_its_guards(pool, 
     verdict = await task.grade(pool, FIX)
     assert verdict.resolved
     assert CONFIRMED - set(verdict.guards) == unchecked
+
+
+@pytest.mark.slow
+async def test_the_gold_patch_shows_that_a_target_minds_the_probe(pool):
+    """A run with no patch could not show it, since the target fails there anyway."""
+    minds = f"{TEST_TOTAL}\n\ndef test_discount():\n    import sys\n    assert not {PROBE}\n"
+    script = Shop(hidden_test=f"{minds}    assert shop.total([2], 1) == 1\n").script
+    verifier = choose_verifier(eval_script=script, **shop.PYTEST.lists)
+    task = Task(patch=FIX, environment={"image": shop.image()}, verifier=verifier)
+    verdict = await pool.evaluate(FIX, task=task)
+    assert verdict.resolved
+    assert verdict.warnings == ["not confirmed: the task's tests fail if watched"]
