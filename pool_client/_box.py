@@ -154,9 +154,10 @@ class Hold(Generic[T]):
             grants = [await self._transport.ask(AllocateReply, call)]
         else:
             grants = (await self._transport.ask(GroupReply, call)).leases
-        if call.body and call.body.get("allow") and not grants[0].network:
-            await self._transport.close_quietly({"key": call.key or ""})
-            raise BadRequest("allow: this pool is too old to know it, and ignores it: upgrade it")
+        for name in ("allow", "prepare"):
+            if call.body and call.body.get(name) and not grants[0].network:
+                await self._transport.close_quietly({"key": call.key or ""})
+                raise BadRequest(f"{name}: this pool is too old, and would ignore it: upgrade it")
         return grants
 
 

@@ -22,6 +22,12 @@ class ContainerOptions(Request):
     cpus: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
     setup: Text | None = None
     hide_future: bool | None = None
+    prepare: Text | None = None
+    """Runs in each container once it is taken, and makes no layer. It must always give one tree."""
+    prepare_grading: Text | None = None
+    """Runs in its place in a container that grades, before the patch is applied."""
+    hide_future_first: bool | None = None
+    """Neither script needs later history, so that is hidden once, and not in each container."""
 
 
 class Environment(ContainerOptions):

@@ -15,7 +15,7 @@ from pool_server.grading.source import FreshContainers, InPlace, Workplace
 from pool_server.grading.submission import Submission, submit_patch
 from pool_server.node.leasing import Leasing
 from pool_server.node.processes import Processes
-from pool_server.node.tasks import Tasks
+from pool_server.node.tasks import Tasks, require_prepared
 from pool_server.pool import handover
 from pool_server.pool.leases import Lease
 from pool_server.pool.planner import Plan
@@ -71,6 +71,8 @@ class Evaluations:
         """All that can be refused before a container is spent."""
         task = await self.tasks.to_grade(request, leased)
         await self.grader.scorers.check(task.verifier)
+        if leased and request.release and not leased.for_evaluation:
+            require_prepared(leased, task)
         guards = leased.guards if leased and not leased.for_evaluation else ()
         if task.verifier.takes == "state":
             _require_the_agents_container(request)
@@ -197,6 +199,7 @@ def _require_the_agents_container(request: wire.EvaluateRequest) -> None:
         "memory",
         "cpus",
         "setup",
+        "prepare_grading",
         "hide_future",
         "protect_tests",
         "confirm",

@@ -12,6 +12,7 @@ from pool_protocol.verifiers import AnyVerifier, choose_verifier
 from pool_server.pool.terms import Terms
 from pool_tasks import TaskSet
 
+_PREPARATION = ("prepare", "prepare_grading", "hide_future_first")
 _LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
 _FLAT_FIELDS = {*_LISTS, "eval_script", "log_parser", "repo", "version", "eval_type"}
 
@@ -42,8 +43,11 @@ class Tasks:
             image = leased.graded_in.image
         environment = _environment(task, instance_id, image)
         if leased:
+            # Tasks share an image, so the lease may have been prepared for another.
+            prepares = environment.prepare or environment.prepare_grading
+            tasks_own = dict.fromkeys(_PREPARATION if prepares else ())
             environment = environment.updated(
-                leased.graded_in.model_copy(update={"env": leased.env})
+                leased.graded_in.model_copy(update={"env": leased.env, **tasks_own})
             )
         verifier = _verifier(request, task, instance_id)
         if request.official:
@@ -55,6 +59,15 @@ class Tasks:
             unknown = f"unknown task {instance_id}: " if instance_id and not task else ""
             raise BadRequest(unknown + whole.refusal)
         return whole
+
+
+def require_prepared(leased: Terms, task: Task) -> None:
+    """Work on any other tree says nothing about the task."""
+    if (leased.graded_in.prepare or "") != (task.environment.prepare or ""):
+        raise BadRequest(
+            f"lease_id: the lease was not prepared for {task.instance_id or 'this task'}. Lease "
+            "by instance_id from a pool with --tasks, or with **task.environment.model_dump()"
+        )
 
 
 def _environment(task: Task | None, instance_id: str, image: str | None) -> Environment:

@@ -29,6 +29,12 @@ class Blueprint:
     needs_base: bool = True
     own_command: bool = False
     """The image's command is the first process, where the runtime cannot tell us what it is."""
+    preparation: tuple[Step, ...] = ()
+    """A task's own steps. They run once a container is taken, so tasks share their warm ones."""
+
+    @property
+    def unprepared(self) -> Self:
+        return replace(self, preparation=()) if self.preparation else self
 
     def with_step(self, step: Step) -> Self:
         return replace(self, steps=(*self.steps, step))

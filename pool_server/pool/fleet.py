@@ -5,9 +5,11 @@ and discarding never wait, so no cancellation can come between a slot and its co
 """
 
 import asyncio
+import hashlib
 import secrets
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import structlog
 import tenacity
@@ -25,7 +27,7 @@ from pool_server.pool.slots import Slots
 from pool_server.runtime import Ability, ContainerState, Runtime
 from pool_server.sandbox.commands import run_script
 from pool_server.sandbox.history import Future, hide_future
-from pool_server.sandbox.login import capture_login, install_login
+from pool_server.sandbox.login import Login, capture_login, install_login
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.programs import MAIN_PROCESS
 from pool_server.sandbox.sandbox import Sandbox, Wrecked
@@ -55,6 +57,13 @@ class Container:
 
     @property
     def cache_key(self) -> str:
+        """Containers that one script has prepared share their facts too."""
+        steps = self.blueprint.preparation if self.blueprint else ()
+        script = f" {hashlib.sha256(ascii(steps).encode()).hexdigest()[:32]}" if steps else ""
+        return self._image_key + script
+
+    @property
+    def _image_key(self) -> str:
         """What it shares its login and base with. A script's result may differ from run to run."""
         steps = self.blueprint.steps if self.blueprint else ()
         if steps == (HIDE_FUTURE,):
@@ -89,15 +98,31 @@ class Fleet:
         self, blueprint: Blueprint, urgency: Urgency, replacing: Container | None = None
     ) -> Container:
         """Start a container in a slot that the caller has taken, or in that of `replacing`."""
-        container = Container(self._runtime, f"swe-pool-{secrets.token_hex(8)}", blueprint)
+        bare = blueprint.unprepared
+        container = Container(self._runtime, f"swe-pool-{secrets.token_hex(8)}", bare)
         container.urgency = urgency
         self.containers[container.name] = container
         if replacing:
             self._condemn(replacing)
         self.starting += 1
-        container.starting = self._background.spawn(self._start(container, blueprint, replacing))
+        container.starting = self._background.spawn(self._start(container, bare, replacing))
         container.starting.add_done_callback(self._started)
+        self.assign(container, blueprint)
         return container
+
+    def assign(self, unused: Container, blueprint: Blueprint) -> None:
+        """Begin the task's preparation. The container is ready only if that succeeds."""
+        started = unused.starting
+
+        async def prepare() -> None:
+            if started:
+                await started
+            login = await self._cache.learn_login(unused.cache_key, unused.sandbox)
+            unused.blueprint = blueprint
+            await self._prepare(unused, replace(blueprint, steps=blueprint.preparation), login)
+
+        if blueprint.preparation:
+            unused.starting = self._background.spawn(prepare())
 
     def adopt(self, state: ContainerState, blueprint: Blueprint | None) -> Container:
         container = self.containers[state.name] = Container(self._runtime, state.name, blueprint)
@@ -140,13 +165,15 @@ class Fleet:
         while self._slots.free < 0 < self._slots.leaving:  # noqa: ASYNC110
             await asyncio.sleep(_YIELD_STEP)
 
-    async def run_step(self, container: Container, step: Step, cwd: str) -> None:
+    async def run_step(
+        self, container: Container, step: Step, cwd: str, login: Login | None = None
+    ) -> None:
         sandbox, settings = container.sandbox, self._settings
         output = Capture(16 << 10)
-        login = await capture_login(sandbox)
+        login = login or await capture_login(sandbox)
         ending = await run_script(
             sandbox,
-            step.script,
+            f'rm -f -- "$0"; {step.script}',  # Its text may give the task away.
             output,
             cwd=cwd if await sandbox.has_folder(cwd) else "/",  # The script may be what makes it.
             env=settings.env,
@@ -196,19 +223,24 @@ class Fleet:
                 log.warning("cannot create a container", error=str(error))
                 metrics.ENGINE_ERRORS.labels("create").inc()
                 raise
-        try:
-            await self._prepare(container, blueprint)
-        except Wrecked as error:  # By a `setup`, for which no agent or patch may get the blame.
-            raise ContainerLost(str(error)) from None
-        container.sandbox.exposed = False
+        await self._prepare(container, blueprint)
         metrics.START_SECONDS.observe(time.monotonic() - began)
 
-    async def _prepare(self, container: Container, blueprint: Blueprint) -> None:
-        for step in blueprint.steps:
-            if step.name == HIDE_FUTURE.name:
-                await self.hide_future(container, blueprint.cwd)
-            else:
-                await self.run_step(container, step, blueprint.cwd)
+    async def _prepare(
+        self, container: Container, blueprint: Blueprint, login: Login | None = None
+    ) -> None:
+        try:
+            for step in blueprint.steps:
+                if step.name == HIDE_FUTURE.name:
+                    await self.hide_future(container, blueprint.cwd)
+                else:
+                    await self.run_step(container, step, blueprint.cwd, login)
+            await self._learn(container, blueprint)
+        except Wrecked as error:  # By a script, for which no agent or patch may get the blame.
+            raise ContainerLost(str(error)) from None
+        container.sandbox.exposed = False
+
+    async def _learn(self, container: Container, blueprint: Blueprint) -> None:
         sandbox, key = container.sandbox, container.cache_key
 
         async def log_in() -> None:

@@ -96,8 +96,15 @@ class Planner:
             # Evaluations keep their history unless told: a script may take its tests from there.
             to_warm = blueprint.on_network(settings.eval_network)
             by_default = settings.hide_future and not evaluation
-            if hidden := by_default if wanted.hide_future is None else wanted.hide_future:
+            hidden = by_default if wanted.hide_future is None else wanted.hide_future
+            own = _own_steps(wanted, evaluation)
+            if hidden and own and not wanted.hide_future_first:
+                own += (HIDE_FUTURE,)
+            elif hidden:
                 blueprint = await self._without_future(blueprint, pins, wait)
+            if wanted.hide_future:  # A task that asks for this is graded so too.
+                to_warm = blueprint.on_network(settings.eval_network)
+            blueprint = replace(blueprint, preparation=own)
             agents_own = {} if evaluation else dict.fromkeys(("network", "allow", "hide_future"))
             yield Plan(
                 blueprint,
@@ -162,6 +169,13 @@ class Planner:
             raise BadRequest(f"cpus: must be at most {most_cpus:g} (--max-cpus)")
         cpus = request.cpus or min(settings.cpus, most_cpus)
         return ContainerSpec(request.image, network, memory, cpus, allow=allow)
+
+
+def _own_steps(wanted: Environment, evaluation: bool) -> tuple[Step, ...]:
+    name, script = "prepare", wanted.prepare or ""
+    if evaluation and wanted.prepare_grading is not None:
+        name, script = "prepare_grading", wanted.prepare_grading
+    return (Step(name, script),) if script.strip() else ()
 
 
 def require_no_volume(image: ImageInfo | None, cwd: str, action: str) -> None:

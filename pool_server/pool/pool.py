@@ -186,7 +186,7 @@ class Pool:
 
         with images.pinned(name):
             taken = await outcome_of(self._upkeep.spawn(take()))
-            yield replace(blueprint.on_image(taken), needs_base=False)
+            yield replace(blueprint.on_image(taken).unprepared, needs_base=False)
 
     def variables(self, *more: dict[str, str] | None) -> dict[str, str]:
         """For a command or a script: the operator's, and then each of `more` over them."""

@@ -38,7 +38,7 @@ class Spares:
         self._settings = settings
         self._clock = clock
         self._demand: dict[Blueprint, _Demand] = {}
-        """The least recently asked for comes first."""
+        """By unprepared blueprint. The least recently asked for comes first."""
         self._group_size = _USUAL_GROUP
         self._hints: set[asyncio.Event] = set()
         """One for each hint that waits for removals to free its slots."""
@@ -54,7 +54,7 @@ class Spares:
         return sum(spare.is_ready for spare in self.containers)
 
     def available(self, blueprint: Blueprint) -> int:
-        demand = self._demand.get(blueprint)
+        demand = self._demand.get(blueprint.unprepared)
         if demand:
             self._drop_dead(demand)
         return len(demand.spares) if demand else 0
@@ -63,11 +63,12 @@ class Spares:
         """Hand over spares with their slots, the ready ones first. `available` says how many."""
         if not count:
             return []
-        demand = self._demand[blueprint]
+        demand = self._demand[blueprint.unprepared]
         demand.spares.sort(key=lambda spare: not spare.is_ready)
         taken, demand.spares = demand.spares[:count], demand.spares[count:]
         for spare in taken:
             spare.urgency = urgency
+            self._fleet.assign(spare, blueprint)
         return taken
 
     def keep(self, blueprint: Blueprint, unused: Container) -> None:
@@ -85,7 +86,7 @@ class Spares:
         self._touch(evaluation).evaluations += count
 
     def saw_evaluation(self, blueprint: Blueprint) -> None:
-        if blueprint in self._demand:
+        if blueprint.unprepared in self._demand:
             demand = self._touch(blueprint)
             demand.siblings = 0  # The group has moved on to grading.
             demand.evaluations = max(0, demand.evaluations - 1)
@@ -98,7 +99,7 @@ class Spares:
         self.refill()
 
     async def prewarm(self, blueprint: Blueprint, count: int) -> int:
-        spares = await self._top_up(blueprint, count)
+        spares = await self._top_up(blueprint.unprepared, count)
         for spare in spares:
             spare.awaited = False
         starts = [spare.ready() for spare in spares]
@@ -172,6 +173,7 @@ class Spares:
         return list(counted)[:count]
 
     def _touch(self, blueprint: Blueprint) -> _Demand:
+        blueprint = blueprint.unprepared
         demand = self._demand.pop(blueprint, None) or _Demand(0)
         demand.seen_at = self._clock()
         if len(self._demand) >= _MAX_BLUEPRINTS:
