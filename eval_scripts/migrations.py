@@ -15,12 +15,15 @@ def carry_over(
     bare = {key[:2] for key in out.stored() if "-" not in key[2]}
     for job in jobs:
         if (job.instance_id, job.trial) in bare and not out.has_verdict(job):
-            old = out.read((job.instance_id, job.trial, _bare_fingerprint(plan, job)))
-            if old and old.verdict and all(_stands(old.verdict, each) for each in settings):
-                out.record(old.model_copy(update={"fingerprint": job.fingerprint}), None)
+            for protect_tests in (None, True, False):
+                fingerprint = _bare_fingerprint(plan, job, protect_tests)
+                old = out.read((job.instance_id, job.trial, fingerprint))
+                if old and old.verdict and all(_stands(old.verdict, each) for each in settings):
+                    out.record(old.model_copy(update={"fingerprint": job.fingerprint}), None)
+                    break
 
 
-def _bare_fingerprint(plan: Plan, job: Job) -> str:
+def _bare_fingerprint(plan: Plan, job: Job, protect_tests: bool | None) -> str:
     task, patch = plan.tasks[job.instance_id], plan.patch(job.instance_id, job.trial)
     names = ["image", "eval_script"]
     if task.lists_tests:
@@ -29,6 +32,9 @@ def _bare_fingerprint(plan: Plan, job: Job) -> str:
         {name: getattr(task, name) for name in names} | {"timeout": 1800.0} | plan.options.given
     )
     fields |= {
+        "protect_tests": protect_tests,
+        "confirm": None,
+        "official": None,
         "patch": patch,
         "allow_empty_patch": not patch,
         "repo": (task.lists_tests and task.repo) or None,

@@ -40,7 +40,7 @@ def choose_verifier(**fields: Any) -> AnyVerifier:
     given = {name: value for name, value in fields.items() if value is not None and name != "kind"}
     # The official harness runs its scripts as root, in the image's bare environment.
     marked = has_markers(given.get("eval_script", ""))
-    given |= {"as_root": marked, "login": not marked}
+    given = {"as_root": marked, "login": not marked} | given
     if given.get("FAIL_TO_PASS") or given.get("PASS_TO_PASS"):
         return TestLists(**given)
     return TestExitCode(**given) if marked else ExitCode(**given)

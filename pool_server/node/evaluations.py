@@ -171,6 +171,8 @@ class Evaluations:
                 )
 
             plan = await pool.health.wait_out(make_plan)
+            if request.takes_the_diff:  # Again, since a call on the lease meanwhile cleared it.
+                lease.terms.submitted = submission.patch.decode()
             slot, warnings = await held.enter_async_context(
                 handover.slot(pool, lease, plan.blueprint, wait, for_good=request.release)
             )

@@ -120,7 +120,11 @@ class Leasing:
                 if (new := old.on_network(network, allow)) != old:
                     await pool.runtime.narrow(container.name, network, allow)
                 container.blueprint = new
-                lease.terms.blueprint = lease.terms.blueprint.on_network(network, allow)
+                terms = lease.terms
+                terms.blueprint = terms.blueprint.on_network(network, allow)
+                if terms.for_evaluation:
+                    narrowed = {"network": network, "allow": allow}
+                    terms.graded_in = terms.graded_in.model_copy(update=narrowed)
             await pool.leases.save(lease)
         return wire.Reply()
 

@@ -8,7 +8,8 @@ from pool_protocol import wire
 from pool_protocol.errors import BadRequest
 from pool_protocol.fields import canonical
 from pool_protocol.task import Environment, Task
-from pool_protocol.verifiers import AnyVerifier, choose_verifier
+from pool_protocol.verifiers import AnyVerifier, TestLists, choose_verifier
+from pool_protocol.verifiers.exit_code import ExitCode, TestExitCode
 from pool_server.pool.terms import Terms
 from pool_tasks import TaskSet
 
@@ -85,17 +86,23 @@ def _same_name(image: str, other: str) -> bool:
 
 
 def _verifier(request: wire.EvaluateRequest, task: Task | None, instance_id: str) -> AnyVerifier:
-    given: dict[str, Any] = request.model_dump(include=_FLAT_FIELDS, exclude_none=True)
+    # A worker sends what its row has, which for many families is an empty script.
+    given = {name: value for name in _FLAT_FIELDS if (value := getattr(request, name))}
     limit = request.model_dump(include={"timeout"}, exclude_unset=True)
-    if task and not given:
-        return task.verifier.model_copy(update=limit)
     known = {"repo": task.repo, **dict(task.verifier)} if task else {}
+    changed = sorted(name for name, value in given.items() if value != known.get(name))
+    if task and not changed:
+        return task.verifier.model_copy(update=limit)
+    if task and not isinstance(task.verifier, TestLists | TestExitCode | ExitCode):
+        raise BadRequest(f"{changed[0]}: leave it out, since the task has a verifier of its own")
+    if "eval_script" in changed:  # How the task's script runs says nothing of another.
+        known |= {"as_root": None, "login": None}
     fields = {"instance_id": instance_id} | known | given | limit
     if not all(map(given.get, _LISTS)):  # Partial lists add to the task's, and replace nothing.
         for name in _LISTS:
             fields[name] = list(dict.fromkeys([*known.get(name, ()), *given.get(name, ())]))
     verifier = choose_verifier(**fields)
     asks_for_lists = request.log_parser or request.eval_type == "fail_only"
-    if asks_for_lists and not verifier.parser and request.FAIL_TO_PASS is None:
+    if asks_for_lists and not verifier.parser:
         raise BadRequest("FAIL_TO_PASS: is missing, so log_parser and eval_type would do nothing")
     return verifier

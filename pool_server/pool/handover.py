@@ -30,7 +30,7 @@ async def slot(
         raise pool.leases.why_gone(lease.id)
     if lease.stored and not terms.for_evaluation:
         pool.spares.saw_evaluation(blueprint)
-    has_work = terms.phase is Phase.USED and not (for_good or terms.for_evaluation)
+    has_work = terms.phase is Phase.USED and not for_good
     if has_work or terms.ended:
         if second := await _second_slot(pool, lease, blueprint, wait):
             lease.slot = second

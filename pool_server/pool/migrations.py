@@ -17,10 +17,8 @@ def to_format_2(db: sqlite3.Connection) -> None:
 
 
 def _open_phase(terms: dict[str, Any]) -> str:
-    # An evaluation had begun in the lease's container, so it holds tests and not the agent's work.
-    if terms.pop("evaluating", False):
-        return "grading" if terms.get("for_evaluation") else "submitted"
-    return "used"
+    # The mark also stayed after a script timed out, while an agent went on working.
+    return "grading" if terms.pop("evaluating", False) and terms.get("for_evaluation") else "used"
 
 
 def _environment(terms: dict[str, Any]) -> dict[str, Any]:

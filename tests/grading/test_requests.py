@@ -48,6 +48,7 @@ async def test_partial_lists_leave_the_tasks_lists_standing(pool, patch, lists, 
         {"PASS_TO_PASS": [TEST_ADD], "FAIL_TO_PASS": []},
         {"instance_id": "no-targets"},
         {"log_parser": "parse_log_pytest"},
+        {"log_parser": "parse_log_pytest", "FAIL_TO_PASS": [], "PASS_TO_PASS": []},
     ],
     ids=str,
 )
@@ -141,6 +142,29 @@ async def test_a_used_lease_is_graded_in_a_fresh_container_and_keeps_its_own(box
     ).returncode == 0
 
 
+async def test_an_evaluations_lease_is_graded_as_narrowed_and_keeps_its_files(pool, plain_image):
+    async with pool.lease(plain_image, instance_id="any__eval") as box:
+        await box.narrow([], network="none")
+        await box.write_file("/mine", "Work.")
+        verdict = await box.evaluate("", "ls /sys/class/net", allow_empty_patch=True)
+        assert "eth0" not in verdict.output.split()
+        assert await box.read_file("/mine") == b"Work."
+
+
+@pytest.mark.slow
+async def test_a_submission_that_fails_keeps_its_diff_whatever_is_called_meanwhile(pool):
+    gate = kit.Gate()
+    async with pool.lease(images.slim()) as box:
+        await box.exec("git apply", stdin=FIX)
+        refused = asyncio.create_task(box.submit("true", setup=gate.line))
+        building = await asyncio.to_thread(gate.arrival)
+        await box.exec("true")
+        gate.open(building)
+        with pytest.raises(BadRequest, match="passes with no patch"):
+            await refused
+        assert (await box.submit(FIXED)).resolved
+
+
 async def test_on_a_full_pool_a_used_lease_lends_its_slot_and_keeps_its_files(start_pool):
     pool = Pool(start_pool("--max-containers-per-node", 1).url, patience=0)
     async with pool.lease(images.slim()) as box:
@@ -168,5 +192,7 @@ async def test_a_verifier_of_the_state_grades_the_agents_own_container(pool, pla
         asked |= {"lease_id": box.lease_id, "release": True}
         with pytest.raises(BadRequest, match="network: cannot be obeyed"):
             await pool.request("POST", "/evaluate", asked | {"network": "none"})
+        with pytest.raises(BadRequest, match="version: leave it out"):
+            await pool.request("POST", "/evaluate", asked | {"version": "1"})
         reply = await pool.request("POST", "/evaluate", asked)
     assert (reply["reward"], reply["resolved"], reply["graded_by"]) == (0.5, False, "reward_file")

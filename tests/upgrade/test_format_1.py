@@ -60,13 +60,11 @@ async def test_live_leases_records_and_sessions_go_on(start_pool, plain_image):
     await eventually(lambda: not server.containers())
 
 
-def test_a_half_finished_batch_resumes_but_for_what_a_guard_would_change(
-    tmp_path, start_pool, server
-):
+def test_a_half_finished_batch_resumes_but_for_what_a_guard_would_change(tmp_path, server):
     shutil.copytree(STORED / "batch", out := tmp_path / "out")
     before = kit.results(out)
     inputs = ["--tasks", STORED / "tasks.jsonl", "--predictions", STORED / "predictions.jsonl"]
-    done = kit.run("eval", *inputs, "--out", out, "--url", start_pool("--no-confirm").url)
+    done = kit.run("eval", *inputs, "--out", out, "--url", server.url, "--no-confirm")
     assert "Resuming: 2 of 4" in done.stderr
     assert kit.report(out)["resolved_ids"] == ["fixed", "later"]
     assert kit.report(out)["unresolved_ids"] == ["cheat", "failed"]
