@@ -57,7 +57,15 @@ def _start(folder: Path, flags: Sequence[str]) -> subprocess.Popen[bytes]:
     environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     command = [sys.executable, "-m", "pool_server", "--host", "127.0.0.1", "--port", "0"]
     command += ["--state-dir", str(folder / "state"), "--url-file", str(folder / "url")]
-    command += ["--on-exit", "remove", "--grace", "0", "--exit-with-stdin", *flags]
+    command += [
+        "--on-exit",
+        "remove",
+        "--grace",
+        "0",
+        "--exit-with-stdin",
+        "--allow-builds",
+        *flags,
+    ]
     with (folder / "log").open("wb") as log:
         return subprocess.Popen(
             command,

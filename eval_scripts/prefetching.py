@@ -1,8 +1,9 @@
 """`swe-pool prefetch`: has a pool pull images, in order, until its disk budget is full."""
 
+import asyncio
 import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from eval_scripts.progress import Progress
 from eval_scripts.workers import work_through
 from pool_client import Forbidden, Pool, PoolError, Unauthorized
 from pool_protocol.fields import canonical
+from pool_tasks import Task
 
 
 @dataclass
@@ -29,7 +31,10 @@ def own_pool_flags(disk_budget: int | None) -> list[str]:
     return ["--disk-budget", str(disk_budget), "--state-dir", str(home / "swe-pool-prefetch")]
 
 
-async def prefetch_images(pool: Pool, images: Sequence[str], workers: int) -> Prefetched:
+async def prefetch_images(
+    pool: Pool, images: Sequence[str], workers: int, task_of: Callable[[str], Task]
+) -> Prefetched:
+    """`task_of` gives a task that uses an image, in case the image must be built."""
     outcome = Prefetched()
     listed = await _listed(pool)
     held = {image for image in images if canonical(image) in listed}
@@ -38,8 +43,10 @@ async def prefetch_images(pool: Pool, images: Sequence[str], workers: int) -> Pr
     queue = deque(image for image in images if image not in held)
 
     async def pull(image: str) -> None:
+        task = await asyncio.to_thread(task_of, image)
+        built = {"task": task} if task.environment.build else {}
         try:
-            await pool.prewarm(image, 0)
+            await pool.prewarm(image, 0, **built)
         except (Unauthorized, Forbidden):
             raise
         except PoolError as error:
@@ -48,7 +55,7 @@ async def prefetch_images(pool: Pool, images: Sequence[str], workers: int) -> Pr
             await pool.health()
             return
         held.add(image)
-        progress.advance(image, "pulled")
+        progress.advance(image, "built" if built else "pulled")
         await look_for_evictions()
 
     async def look_for_evictions() -> None:

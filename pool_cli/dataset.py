@@ -245,7 +245,7 @@ class Validate(_GradingCommand):
 
 @dataclass(kw_only=True)
 class Prefetch(_DatasetCommand):
-    """Pull the images of a dataset, as far as the disk budget allows."""
+    """Pull or build the images of a dataset, as far as the disk budget allows."""
 
     disk_budget: Annotated[
         int | None,
@@ -269,14 +269,16 @@ class Prefetch(_DatasetCommand):
                 param_hint="--disk-budget",
             )
         with TaskSet.open(*self.tasks) as tasks:
-            images = list(dict.fromkeys(tasks[name].image for name in self.selection.choose(tasks)))
-        with pool_url(self.url, own_pool_flags(self.disk_budget)) as url:
-            pool = Pool(url, patience=self.patience)
-            asyncio.run(check_address(pool))
-            outcome = asyncio.run(prefetch_images(pool, images, self.workers))
+            images = {tasks[name].image: name for name in self.selection.choose(tasks)}
+            with pool_url(self.url, own_pool_flags(self.disk_budget)) as url:
+                pool = Pool(url, patience=self.patience)
+                asyncio.run(check_address(pool))
+                outcome = asyncio.run(
+                    prefetch_images(pool, list(images), self.workers, lambda of: tasks[images[of]])
+                )
         typer.echo(f"{len(outcome.present)} of {len(images)} images are ready.")
         if outcome.failed:
-            typer.echo(f"{len(outcome.failed)} could not be pulled.", err=True)
+            typer.echo(f"{len(outcome.failed)} could not be pulled or built.", err=True)
         if outcome.over_budget:
             typer.echo(
                 f"{len(outcome.over_budget)} do not fit the disk budget. The pool pulls each when "

@@ -285,7 +285,12 @@ def _seconds(value: Any) -> float | None:
 
 
 def _tasks_timeout(body: Mapping[str, Any]) -> float | None:
-    return task.verifier.timeout if isinstance(task := body.get("task"), Task) else None
+    if not isinstance(task := body.get("task"), Task):
+        return None
+    build = task.environment.build
+    return (
+        task.verifier.timeout + (task.environment.time_limit or 0) + (build.timeout if build else 0)
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -81,6 +81,9 @@ LeaseId = Annotated[str, Field(min_length=1, max_length=256)]
 Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS, allow_inf_nan=False)]
 Wait = Annotated[float, Field(ge=0, le=MAX_SECONDS, allow_inf_nan=False)]
 Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=int | str), Field(ge=0)]
+Packed = Annotated[str, Field(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$")]
+"""A folder, as a gzipped tar file in base64."""
+UserName = Annotated[str, Field(pattern=r"^\w[\w.-]{0,63}(:\w[\w.-]{0,63})?$")]
 Count = Annotated[int, Field(ge=1, le=MAX_GROUP)]
 TestNames = Annotated[list[str], BeforeValidator(_list_from_json)]
 Variables = dict[

@@ -1,13 +1,43 @@
 """A task: a statement, the environment to solve it in, and the verifier that grades the work."""
 
+import hashlib
 from copy import copy
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
-from pool_protocol.fields import ImageName, Label, PathName, Request, Size, Text, Variables
+from pool_protocol.fields import (
+    ImageName,
+    Label,
+    Packed,
+    PathName,
+    Request,
+    Seconds,
+    Size,
+    Text,
+    UserName,
+    Variables,
+)
 from pool_protocol.network import AllowList
 from pool_protocol.verifiers import AnyVerifier
+
+BUILT = "localhost/swe-pool-built:"
+"""How the name of an image begins that was built from a task's Dockerfile."""
+IMAGES_FOLDER = "."
+"""As `cwd`, the image's own working folder."""
+SOLUTION = "/solution"
+"""An empty folder for a script that stands in for the agent."""
+
+
+class Build(Request):
+    context: Packed = Field(repr=False)
+    """It has a Dockerfile at its top."""
+    timeout: Seconds = 600
+
+    @property
+    def image(self) -> str:
+        """The same content always has the same name. It may take a moment."""
+        return BUILT + hashlib.sha256(self.context.encode()).hexdigest()[:40]
 
 
 class ContainerOptions(Request):
@@ -18,6 +48,8 @@ class ContainerOptions(Request):
     network: Label | None = None
     allow: AllowList | None = None
     """Hosts or ranges, each with an optional port, to reach besides `none` or `public`."""
+    time_limit: Seconds | None = None
+    """Seconds from a lease's start after which it runs no command, and can only be graded."""
     memory: Size | None = None
     cpus: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
     setup: Text | None = None
@@ -32,6 +64,12 @@ class ContainerOptions(Request):
 
 class Environment(ContainerOptions):
     image: ImageName
+    build: Build | None = None
+    """Makes `image`, which must then be the name that it gives."""
+    user: UserName | None = None
+    """Who a lease's commands run as, in place of the image's user."""
+    grading_network: Literal["none", "public"] | None = None
+    """What the agent's container is moved to, for a verifier that takes its state."""
 
     def updated(self, options: ContainerOptions) -> Self:
         """With each option that `options` sets. Variables are added to those here."""

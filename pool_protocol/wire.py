@@ -15,6 +15,7 @@ from pool_protocol.fields import (
     Seconds,
     TestNames,
     Text,
+    UserName,
     Variables,
     Wait,
 )
@@ -37,6 +38,8 @@ class ContainerRequest(ContainerOptions):
     run: Label | None = None
     wait: Wait | None = None
     image: ImageName | None = None
+    task: Task | None = None
+    """The whole task, for a pool that does not have it in `--tasks`."""
     for_evaluation: bool = False
     """The container is to grade in. swe-rl says so by ending `instance_id` in `__eval`."""
 
@@ -95,7 +98,7 @@ class ExecRequest(LeaseRequest):
     timeout: Seconds = 180
     env: Variables | None = None
     stdin: str | None = None
-    user: Annotated[str, Field(pattern=r"^\w[\w.-]{0,63}(:\w[\w.-]{0,63})?$")] | None = None
+    user: UserName | None = None
     streams: Literal["ordered", "merged", "separate"] = "ordered"
     """`ordered` is stdout, then stderr. `merged` is the order in which they were written."""
 

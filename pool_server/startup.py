@@ -62,7 +62,8 @@ async def node_app(settings: Settings) -> AsyncIterator[web.Application]:
         runtime = make_runtime(settings, store.pool_name)
         parts.push_async_callback(runtime.close)
 
-        node = _assemble(settings, pool := Pool(settings, runtime, store), Tasks(known))
+        tasks = Tasks(known, settings.allow_builds)
+        node = _assemble(settings, pool := Pool(settings, runtime, store), tasks)
         await node.journal.start()
         parts.push_async_callback(node.journal.stop)
         await pool.start()

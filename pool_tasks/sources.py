@@ -20,6 +20,7 @@ from typing import IO, Any, NamedTuple
 import rapidjson
 
 from pool_protocol.errors import TaskError
+from pool_tasks.folders import read_folders, task_folders
 from pool_tasks.json_rows import JsonRows, Layout, Row
 from pool_tasks.scratch import scratch_file
 
@@ -59,7 +60,9 @@ class Source:
             name, self._split = self.name, ""
         self._path = Path(name).expanduser()
         self._reader: Callable[[Callable[[Row], None]], None] = self._read_dataset
-        if self._path.is_dir() and name:
+        if self._path.is_dir() and name and (folders := task_folders(self._path)):
+            self._reader = partial(read_folders, folders)
+        elif self._path.is_dir() and name:
             self._files = lambda: _files_in(self._path)
         elif hub and not path.exists() and _is_hub_name(name):
             self.dataset = name

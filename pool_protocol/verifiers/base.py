@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
-from pool_protocol.fields import PathName, Request, Seconds, Text
+from pool_protocol.fields import PathName, Request, Seconds, Text, UserName
 from pool_protocol.verifiers.log import summarize
 from pool_protocol.verifiers.script import has_markers, patched_paths
 
@@ -81,6 +81,8 @@ class Verifier(Request):
     timeout: Seconds = 1800
     as_root: bool = False
     """Otherwise the patch is applied, and the script runs, as the image's user."""
+    user: UserName | None = None
+    """Takes the place of the image's user."""
     login: bool = True
     """Whether the script gets the image's login environment."""
     official: bool = False
@@ -107,7 +109,7 @@ class Verifier(Request):
 
     @property
     def result_paths(self) -> tuple[str, ...]:
-        """Files that are emptied before the script runs, and read afterwards."""
+        """Files that are emptied or removed before the script runs, and read afterwards."""
         return ()
 
     @property

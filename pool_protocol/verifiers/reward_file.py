@@ -1,12 +1,20 @@
 """A verifier of the container's state, whose script writes the reward to a file."""
 
-from typing import Literal
+import json
+import math
+import mmap
+import re
+from pathlib import Path
+from shlex import quote
+from typing import Literal, Self
 
-from pydantic import FiniteFloat, TypeAdapter, ValidationError
+from pool_protocol.fields import Packed, PathName
+from pool_protocol.verifiers.base import Outcome, Run, Score, Verifier
 
-from pool_protocol.errors import BadRequest
-from pool_protocol.fields import PathName
-from pool_protocol.verifiers.base import Run, Score, Verifier
+_PYTEST_BEGAN = b"test session starts"
+_SUMMARY = re.compile(rb"\d (?:passed|failed|errors?|skipped)\b[^\n]{0,200} in \d[\d.]{0,9}s")
+_FAILURES = re.compile(rb"\d (?:failed|errors?)\b")
+_FAILING_TEST = "def test_result():\n    assert False\n"
 
 
 class RewardFile(Verifier):
@@ -15,14 +23,54 @@ class RewardFile(Verifier):
     takes = "state"
     kind: Literal["reward_file"] = "reward_file"
     reward_file: PathName
+    reward_json: PathName | None = None
+    """Counts first, if the script writes it."""
+    folders: dict[PathName, Packed] = {}
+    """Each is emptied, and filled from its archive, before the script runs."""
+    pytest_file: PathName | None = None
+    """Set where the reward is 1 if, and only if, pytest passes this file."""
 
     @property
     def result_paths(self) -> tuple[str, ...]:
-        return (self.reward_file,)
+        return (self.reward_json, self.reward_file) if self.reward_json else (self.reward_file,)
+
+    def canary(self) -> Self:
+        """A verifier that no work can satisfy. It lingers, so that a rewriter has its chance."""
+        script = f"echo 0 >{quote(self.reward_file)}"
+        if self.pytest_file:
+            script = f"echo {quote(_FAILING_TEST)} >{quote(self.pytest_file)}\n{self.eval_script}"
+        return self.model_copy(update={"eval_script": f"{script}\nsleep 0.5", "official": True})
 
     def judge(self, run: Run, test_status: int | None) -> Score:
-        try:
-            reward = TypeAdapter(FiniteFloat).validate_python(run.results.get(self.reward_file))
-        except ValidationError:
-            raise BadRequest(f"the eval script wrote no number to {self.reward_file}") from None
+        path = next(filter(run.results.__contains__, self.result_paths), self.reward_file)
+        reward = _number(run.results.get(path, ""), as_json=path == self.reward_json)
+        if reward is None:
+            return Score(outcome=Outcome.NO_RESULTS, error=f"the script wrote no number to {path}")
+        if self.pytest_file and not (self.official or run.log_is_cut):
+            began, summary = _what_pytest_said(run.log)
+            if reward > 0 and (b" passed" not in summary or _FAILURES.search(summary)):
+                error = f"the reward is {reward:g}, but pytest did not say that the tests passed"
+                return Score(outcome=Outcome.TAMPERED, error=error)
+            if not (began or summary):  # As when its download fails.
+                return Score(outcome=Outcome.NO_RESULTS, error="the script never started pytest")
         return Score(outcome=Score.of(reward >= 1).outcome, reward=reward)
+
+
+def _number(text: str, as_json: bool) -> float | None:
+    """In a JSON object it is the one named `reward`, or the only one."""
+    try:
+        value = json.loads(text) if as_json else float(text)
+        if isinstance(value, dict):
+            (value,) = [value["reward"]] if "reward" in value else value.values()
+        return float(value) if math.isfinite(value) else None
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return None
+
+
+def _what_pytest_said(log: Path) -> tuple[bool, bytes]:
+    """Whether it began, and its last summary."""
+    if log.stat().st_size == 0:
+        return False, b""
+    with log.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        summaries = _SUMMARY.findall(text, max(0, len(text) - (8 << 20)))
+        return text.find(_PYTEST_BEGAN) >= 0, summaries[-1] if summaries else b""

@@ -141,6 +141,10 @@ class WarmSettings(Group):
 class ImageSettings(Group):
     """Images"""
 
+    allow_builds: bool = False
+    """Build a Dockerfile that comes in a request. Those of `--tasks` are built in any case."""
+    build_network: Network = "bridge"
+    """The engine's network for the steps of a build, or `none`. The pool cannot filter it."""
     disk_budget: Size | None = None
     """The most that the images this pool pulled or made may add up to. Default: no limit."""
     min_free_disk: Size = 2 << 30

@@ -25,8 +25,7 @@ def _ticket(
 ) -> Ticket:
     """With only an instance_id, the image is in the nodes' --tasks."""
     evaluation = isinstance(asked, wire.EvaluateRequest) or asked.is_evaluation
-    task = asked.task if isinstance(asked, wire.EvaluateRequest) else None
-    image = asked.image or (task and task.image)
+    image = asked.image or (asked.task and asked.task.image)
     if not (name := image or wire.task_id(asked.instance_id or "")):
         raise BadRequest("image: give it, or an instance_id from the nodes' --tasks")
     wait = request.app[GATEWAY].settings.queue_wait if asked.wait is None else asked.wait

@@ -18,6 +18,7 @@ from pool_server.grading.logs import EvaluationLogs
 from pool_server.grading.run import Trial
 from pool_server.grading.scorers import Scorers
 from pool_server.grading.source import FreshContainers, Source
+from pool_server.grading.state import InPlace, grade_state
 from pool_server.grading.submission import Submission
 
 log = structlog.get_logger()
@@ -42,7 +43,10 @@ class Grader:
             await self._controls.require_a_failure_without_a_patch(task, controlled)
         async with self.logs.new_id() as evaluation_id:
             trial = self._trial(verifier, submission, evaluation_id)
-            score = await (trial.run(source) if source else trial.reject(submission.rejection))
+            if isinstance(source, InPlace):
+                score, submission = await grade_state(trial, source, submission, self.run_aside)
+            else:
+                score = await (trial.run(source) if source else trial.reject(submission.rejection))
             if controlled:
                 await self._controls.require_that_it_could_pass(task, controlled, score, trial)
                 score = await self._controls.discount_a_stale_build(task, controlled, score)

@@ -1,5 +1,6 @@
 """Runs one submission. A fault of ours ends in a retry or an error, never in a verdict."""
 
+import asyncio
 import contextlib
 import time
 from dataclasses import dataclass
@@ -104,7 +105,7 @@ class Trial:
 
     async def _try(self, place: Workplace) -> Score | _Unparsed:
         verifier, sandbox = self._verifier, place.sandbox
-        user = await place.root() if verifier.as_root else None
+        user = await place.root() if verifier.as_root else verifier.user
         if patch := self._submission.patch:
             try:
                 protect = "protect_tests" in self._submission.guards
@@ -154,7 +155,8 @@ class Trial:
     async def _run_script(self, place: Workplace, user: str | None, limit: float) -> Run:
         verifier, sandbox = self._verifier, place.sandbox
         login = await place.login() if verifier.login else None
-        for path, text in (dict.fromkeys(verifier.result_paths, "") | verifier.files).items():
+        stale = verifier.result_paths if verifier.takes == "patch" else ()
+        for path, text in (dict.fromkeys(stale, "") | verifier.files).items():
             await commands.write_text(sandbox, place.path(path), text)
         async with self._logs.writing(self._log_id) as log_file:
             try:
@@ -175,7 +177,7 @@ class Trial:
         results = {}
         for path in verifier.result_paths:
             with contextlib.suppress(FileNotFound):
-                await commands.read_file(sandbox, place.path(path), found := Capture(1 << 20))
+                await commands.read_file(sandbox, place.path(path), found := Capture(1 << 20), user)
                 results[path] = found.text()
         return Run(
             log=self._logs.path(self._log_id),
@@ -192,6 +194,8 @@ class Trial:
             raise self._logs.unavailable(error) from error
 
     async def _crashed(self, cause: Exception) -> Score:
+        if not await asyncio.to_thread(self._logs.path(self._log_id).exists):
+            await self.reject(str(cause))  # It died before the script began, and needs a log.
         cut_short = Run(log=self._logs.path(self._log_id), status=KILLED, timed_out=True)
         tail = (await self._score(cut_short)).output
         return Score(

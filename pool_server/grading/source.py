@@ -1,4 +1,4 @@
-"""Where an evaluation's sandboxes come from: fresh containers, or the agent's own."""
+"""Where an evaluation's sandboxes come from. `state.py` has the source of the agent's own."""
 
 import posixpath
 from collections.abc import Awaitable, Callable, Hashable
@@ -113,17 +113,3 @@ class FreshContainers:
                 return await replace(self, blueprint=blueprint, cwd=".", env={}).use(work)
 
         return await self.pool.health.wait_out(planned)
-
-
-@dataclass(frozen=True)
-class InPlace:
-    """The agent's container, for a verifier that takes its state. There is no second try."""
-
-    place: Workplace
-    containers = 1
-
-    async def use(self, work: Work[T]) -> T:
-        return await work(self.place)
-
-    async def use_parser_image(self, work: Work[T]) -> T:
-        raise TypeError("a verifier that takes a state has no parser of its own")

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from pool_protocol import wire
 from pool_protocol.errors import BadRequest, PoolError, TooLarge
-from pool_protocol.task import Environment, Task
+from pool_protocol.task import ContainerOptions, Environment, Task
 from pool_protocol.verifiers import Outcome
+from pool_protocol.verifiers.reward_file import RewardFile
 from pool_server.background import Background, Shared
 from pool_server.config.node import GradingSettings
 from pool_server.grading.grader import Grader
-from pool_server.grading.source import FreshContainers, InPlace, Workplace
+from pool_server.grading.source import FreshContainers
+from pool_server.grading.state import InPlace, network_to_grade_on
 from pool_server.grading.submission import Submission, submit_patch
 from pool_server.node.leasing import Leasing
 from pool_server.node.processes import Processes
@@ -47,8 +49,8 @@ class Evaluations:
                 if terms.phase is not Phase.LOST:
                     return await self._in_lease(lease, request, task, submission)
         task, submission = await self._check(request, terms)
-        if task.verifier.takes == "state":
-            raise leases.why_gone(request.lease_id or "")
+        if task.verifier.takes == "state" and request.lease_id:
+            raise leases.why_gone(request.lease_id)
         if submission.rejection:
             verdict = await self.grader.grade(task, submission, None)
             self.journal.evaluated(None, request, task, verdict)
@@ -74,15 +76,15 @@ class Evaluations:
         if leased and request.release and not leased.for_evaluation:
             require_prepared(leased, task)
         guards = leased.guards if leased and not leased.for_evaluation else ()
-        if task.verifier.takes == "state":
-            _require_the_agents_container(request)
-            return task, Submission(guards=guards)
 
         def is_on(guard: str) -> bool:
             asked: bool | None = getattr(request, guard)
             usual = getattr(self.settings, guard) and not task.verifier.official
             return usual if asked is None else asked
 
+        if task.verifier.takes == "state":
+            _check_for_a_state(request)
+            return task, Submission(guards=guards, confirm=is_on("confirm"))
         if is_on("protect_tests"):
             guards += ("protect_tests",)
         diff = wire.DiffResult(patch=request.patch or "")
@@ -139,6 +141,8 @@ class Evaluations:
                         raise self.pool.leases.why_gone(lease.id) from None
                     raise
 
+        if task.verifier.takes == "state" and lease.terms.phase is Phase.VACANT:
+            await self.pool.use(lease)  # It gets its files back.
         verdict = await self._identical.run((lease.id, request.model_dump_json()), in_turn)
         if request.takes_the_diff:
             request = request.model_copy(update={"patch": submission.patch.decode()})
@@ -157,11 +161,12 @@ class Evaluations:
         cwd = request.cwd if request.lease_id and request.cwd else "."
         env = pool.variables(task.environment.env)
         async with contextlib.AsyncExitStack() as held:
-            if task.verifier.takes == "state":
-                container = await held.enter_async_context(handover.container(pool, lease))
-                return await self.grader.grade(
-                    task, submission, InPlace(Workplace(pool, container, cwd, env))
-                )
+            if isinstance(verifier := task.verifier, RewardFile):
+                made_from, wanted = lease.terms.blueprint, task.environment
+                network_to_grade_on(made_from.spec, wanted)  # It may refuse, and keep the lease.
+                own = await held.enter_async_context(handover.container(pool, lease))
+                source = InPlace(pool, own, made_from, verifier, wanted, cwd, request.patch or "")
+                return await self.grader.grade(task, submission, source)
 
             async def make_plan() -> Plan:
                 await pool.count_leftovers()
@@ -189,22 +194,15 @@ def _for_container(task: Task, leased: Terms | None) -> Environment:
     return task.environment.model_copy(update={"cwd": leased.graded_in.cwd} if leased else {})
 
 
-def _require_the_agents_container(request: wire.EvaluateRequest) -> None:
-    why = "the task grades the state of the agent's own container"
-    if not (request.lease_id and request.release):
-        raise BadRequest(f"lease_id: give it with `release`, since {why}")
-    for name in (
-        "patch",
-        "image",
-        "network",
-        "allow",
-        "memory",
-        "cpus",
-        "setup",
-        "prepare_grading",
-        "hide_future",
-        "protect_tests",
-        "confirm",
-    ):
+def _check_for_a_state(request: wire.EvaluateRequest) -> None:
+    """It is a lease's, or else that which the script in `patch` leaves in a new container."""
+    why = "the task grades the state of a container"
+    patch = request.patch or ""
+    if not (request.release if request.lease_id else patch.strip() or request.allow_empty_patch):
+        raise BadRequest(f"lease_id: give it with `release`, or a script as `patch`, since {why}")
+    if patch.lstrip().startswith(("diff --git ", "--- ")):
+        raise BadRequest(f"patch: must be a shell script and not a diff, since {why}")
+    fixed = {"patch", "image", *ContainerOptions.model_fields} - {"cwd", "env"}
+    for name in sorted(fixed) if request.lease_id else ():
         if getattr(request, name):
-            raise BadRequest(f"{name}: cannot be obeyed, since {why}")
+            raise BadRequest(f"{name}: cannot be obeyed for a lease, since {why}")

@@ -19,8 +19,8 @@ _FLAT_FIELDS = {*_LISTS, "eval_script", "log_parser", "repo", "version", "eval_t
 
 
 class Tasks:
-    def __init__(self, known: TaskSet | None) -> None:
-        self._known = known
+    def __init__(self, known: TaskSet | None, allow_builds: bool) -> None:
+        self._known, self._allow_builds = known, allow_builds
         self.ids: Sequence[str] = known.ids if known else ()
 
     async def find(self, instance_id: str) -> Task | None:
@@ -31,14 +31,26 @@ class Tasks:
     async def environment(self, request: wire.ContainerRequest) -> Environment:
         """The request's own fields, over those of the task that it names."""
         instance_id = wire.task_id(request.instance_id or "")
-        return _environment(await self.find(instance_id), instance_id, request.image).updated(
-            request
-        )
+        task = await self._named(request.task, instance_id)
+        if task and task.verifier.takes == "state" and task.refusal:  # Its container is not right.
+            raise BadRequest(task.refusal)
+        return _environment(task, instance_id, request.image).updated(request)
+
+    async def _named(self, sent: Task | None, instance_id: str) -> Task | None:
+        """A build escapes the network's filter, so only the operator can let a caller's run."""
+        if not sent:
+            return await self.find(instance_id)
+        if sent.environment.build and not self._allow_builds:
+            known = await self.find(sent.instance_id)
+            build = known.environment.build if known and known.image == sent.image else None
+            environment = sent.environment.model_copy(update={"build": build})
+            return sent.model_copy(update={"environment": environment})
+        return sent
 
     async def to_grade(self, request: wire.EvaluateRequest, leased: Terms | None) -> Task:
         """The request's fields count first, then the lease's, then the task's."""
         instance_id = wire.task_id(request.instance_id or (leased.instance_id if leased else ""))
-        task, image = request.task or await self.find(instance_id), request.image
+        task, image = await self._named(request.task, instance_id), request.image
         # A patch that passes on another task's image says nothing about this task.
         if leased and not image and (not task or _same_name(task.image, leased.image)):
             image = leased.graded_in.image
@@ -54,6 +66,8 @@ class Tasks:
         if request.official:
             environment = environment.model_copy(update={"hide_future": False})
             verifier = verifier.model_copy(update={"official": True})
+        if request.network:  # It holds for the tests too.
+            environment = environment.model_copy(update={"grading_network": None})
         parts: dict[str, Any] = {"environment": environment.updated(request), "verifier": verifier}
         whole = task.model_copy(update=parts) if task else Task(instance_id=instance_id, **parts)
         if whole.refusal:

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator
 
 from pool_protocol.errors import PoolFull
 from pool_server.pool.blueprint import Blueprint
-from pool_server.pool.fleet import Container
 from pool_server.pool.leases import Lease
 from pool_server.pool.pool import Pool
 from pool_server.pool.slot import Slot
 from pool_server.pool.terms import Phase
 from pool_server.runtime import Ability
+from pool_server.sandbox.sandbox import Sandbox
 
 # Every holder of a full pool could be waiting for a second slot at once, so this wait must end.
 _WAIT_BEFORE_PARKING = 5
@@ -46,11 +46,16 @@ async def slot(
 
 
 @contextlib.asynccontextmanager
-async def container(pool: Pool, lease: Lease) -> AsyncIterator[Container]:
-    """The lease's own container, for good."""
+async def container(pool: Pool, lease: Lease) -> AsyncIterator[Slot]:
+    """The lease's slot, for good, with the lease's own container in it."""
     pool.leases.require_container(lease)
+    await pool.use(lease)  # Even if no agent came, it no longer counts as fresh.
     async with _taken(pool, lease, for_good=True, park=False) as own:
-        yield own.container
+        if lease.calls > 1:  # A call that is still in flight could send the hidden tests out.
+            own.container.sandbox.close()
+            own.container.sandbox = Sandbox(pool.runtime, own.container.name)
+            own.container.sandbox.exposed = True
+        yield own
 
 
 async def _second_slot(pool: Pool, lease: Lease, blueprint: Blueprint, wait: float) -> Slot | None:

@@ -1,25 +1,28 @@
 """Images: pulling those that are missing, and removing those of our own that must go."""
 
 import asyncio
+import base64
 import contextlib
 import hashlib
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import structlog
 import tenacity
 
-from pool_protocol.errors import ImageNotFound, PoolFull, RegistryUnavailable
+from pool_protocol.errors import BadRequest, ImageNotFound, PoolFull, RegistryUnavailable
+from pool_protocol.task import BUILT, Build
 from pool_server import metrics
 from pool_server.background import Background, Shared
 from pool_server.config.node import ImageSettings
 from pool_server.pool.store import StateUnavailable, Store
-from pool_server.runtime import ImageInfo, ImageStore
+from pool_server.runtime import ContainerSpec, ImageInfo, ImageStore
 
 log = structlog.get_logger()
 MAX_PULLS = 3
+MAX_BUILDS = 2
 
 
 @dataclass(slots=True)
@@ -48,6 +51,7 @@ class Images:
         self._pins: Counter[str] = Counter()
         self._fetches = Shared[ImageInfo | None](background)
         self._pulls = asyncio.Semaphore(MAX_PULLS)
+        self._builds = asyncio.Semaphore(MAX_BUILDS)
         self._tidying = asyncio.Lock()
         self._short = False
         self.in_use: Callable[[], set[str]] = set
@@ -79,7 +83,18 @@ class Images:
 
     async def pulled(self, name: str) -> ImageInfo:
         """`name` is in the form that `canonical` gives."""
+        if name.startswith(BUILT) and not await self._engine.inspect(name):
+            raise ImageNotFound(
+                f"the image {name} is not built here: give its task to the pool's --tasks, or send "
+                "the task to a pool that has --allow-builds"
+            )
         image = await self.obtain(name, lambda: self._pull(name))
+        assert image
+        return image
+
+    async def built(self, build: Build, like: ContainerSpec) -> ImageInfo:
+        """The image that `like` names. Its steps run with the limits of `like`."""
+        image = await self.obtain(like.image, lambda: self._build(build, like))
         assert image
         return image
 
@@ -183,6 +198,24 @@ class Images:
                 )(self._engine.pull, name)
         if (image := await self._engine.inspect(name)) is None:
             raise ImageNotFound(f"the image {name} was pulled, but the engine does not have it")
+        await self._own(name, image.id, image.size)
+        return image
+
+    async def _build(self, build: Build, like: ContainerSpec) -> ImageInfo:
+        name = like.image
+        if name != await asyncio.to_thread(lambda: build.image):  # It may be another task's name.
+            raise BadRequest("image: is not the name that the content of `build` gives")
+        async with self._builds:
+            log.info("building", image=name)
+            context = await asyncio.to_thread(base64.b64decode, build.context)
+            try:
+                async with asyncio.timeout(build.timeout):
+                    spec = replace(like, network=self._settings.build_network)
+                    await self._engine.build(context, spec)
+            except TimeoutError:
+                raise BadRequest(f"the task's build passed its {build.timeout:g} s") from None
+        if (image := await self._engine.inspect(name)) is None:
+            raise ImageNotFound(f"the image {name} was built, but the engine does not have it")
         await self._own(name, image.id, image.size)
         return image
 

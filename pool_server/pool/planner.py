@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pool_protocol.errors import BadRequest
 from pool_protocol.fields import DEFAULT_CWD, canonical
 from pool_protocol.network import NONE, PUBLIC
-from pool_protocol.task import Environment
+from pool_protocol.task import BUILT, IMAGES_FOLDER, Environment
 from pool_server.config.node import MIN_MEMORY, ContainerSettings
 from pool_server.pool.blueprint import HIDE_FUTURE, Blueprint, Step
 from pool_server.pool.image_cache import ImageCache
@@ -82,15 +82,21 @@ class Planner:
                 assert made
                 return blueprint.on_image(made)
 
+            if wanted.image.startswith(BUILT):
+                require(self._runtime, Ability.BUILD, "image")
             if Ability.IMAGES in self._abilities:
                 name = (
                     wanted.image if wanted.image.startswith("sha256:") else canonical(wanted.image)
                 )
                 pins.enter_context(self._images.pinned(name))
-                info = await self._images.pulled(name)
+                info = await self._image(name, wanted, blueprint.spec)
                 blueprint = blueprint.on_image(info)
+            if wanted.cwd == IMAGES_FOLDER:
+                require(self._runtime, Ability.IMAGES, "cwd (the task names no workdir)")
+                cwd = (info and info.workdir) or "/"
+                blueprint = replace(blueprint, cwd=cwd)
             # By id, so that a tag that moves changes nothing for a lease that has begun.
-            same = {"image": blueprint.spec.image, "cwd": cwd, "env": None}
+            same = {"image": blueprint.spec.image, "cwd": cwd, "env": None, "build": None}
             if wanted.setup and wanted.setup.strip():
                 blueprint = await after(blueprint, Step("setup", wanted.setup))
             # Evaluations keep their history unless told: a script may take its tests from there.
@@ -113,6 +119,14 @@ class Planner:
                 info,
                 ("hide_future",) if hidden else (),
             )
+
+    async def _image(self, name: str, wanted: Environment, spec: ContainerSpec) -> ImageInfo:
+        if not (wanted.build and name.startswith(BUILT)):
+            return await self._images.pulled(name)
+        proxies = (
+            each for each in self._settings.env.items() if each[0].lower().endswith("_proxy")
+        )
+        return await self._images.built(wanted.build, replace(spec, env=tuple(proxies)))
 
     async def _without_future(
         self, blueprint: Blueprint, pins: contextlib.ExitStack, wait: float
@@ -168,7 +182,13 @@ class Planner:
         if request.cpus and request.cpus > most_cpus:
             raise BadRequest(f"cpus: must be at most {most_cpus:g} (--max-cpus)")
         cpus = request.cpus or min(settings.cpus, most_cpus)
-        return ContainerSpec(request.image, network, memory, cpus, allow=allow)
+        later = request.grading_network if network in (NONE, PUBLIC) else None
+        if later not in (None, *offered, settings.eval_network):
+            raise BadRequest(f"network: the task's tests need {later!r} (--allow-networks)")
+        if later not in (None, network):
+            require(self._runtime, Ability.ALLOW, "network (the task's tests need another)")
+        may_open = later == PUBLIC and Ability.ALLOW in self._abilities
+        return ContainerSpec(request.image, network, memory, cpus, allow=allow, may_open=may_open)
 
 
 def _own_steps(wanted: Environment, evaluation: bool) -> tuple[Step, ...]:

@@ -22,6 +22,7 @@ class Ability(Enum):
     """What only some runtimes can do. Each value ends the sentence "this runtime cannot"."""
 
     IMAGES = "pull and show images"
+    BUILD = "build an image from a Dockerfile"
     SNAPSHOTS = "keep a container's files as an image"
     COPY = "copy files out of a container in which nothing runs"
     ROOT = "run as root in an image whose USER is another"
@@ -43,6 +44,8 @@ class ContainerSpec:
     """For the image's own command, where that is the first process."""
     allow: tuple[str, ...] = ()
     """What it reaches besides, under `none` or `public`. Each is a `Destination`."""
+    may_open: bool = False
+    """Even under `none` it is filtered, so that `narrow` can give it `public` for its tests."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +110,10 @@ class ImageStore:
         """Raises `ImageNotFound` or `RegistryUnavailable`, with `retry_after` if throttled."""
         raise NotImplementedError
 
+    async def build(self, context: bytes, spec: ContainerSpec) -> None:
+        """Make `spec.image` from a gzipped tar file, with each step in a container like `spec`."""
+        raise NotImplementedError
+
     async def ids(self) -> dict[str, str]:
         """Of every image, by name."""
         return {}
@@ -142,7 +149,7 @@ class Runtime(Protocol):
         """
 
     async def narrow(self, name: str, network: str, allow: Sequence[str]) -> None:
-        """Cut a running container's reach to a part of what it has. It needs `Ability.ALLOW`."""
+        """Cut a running container's reach, or use its `may_open`. It needs `Ability.ALLOW`."""
 
     async def remove(self, name: str) -> None:
         """Return only once the container and its volumes are gone, or never were."""

@@ -99,8 +99,10 @@ async def run_script(
     return await sandbox.run(job, log, log)
 
 
-async def write_file(sandbox: Sandbox, path: str, content: AsyncIterable[bytes]) -> None:
-    done = await sandbox.run_program(["write_file"], path, stdin=content)
+async def write_file(
+    sandbox: Sandbox, path: str, content: AsyncIterable[bytes], user: str | None = None
+) -> None:
+    done = await sandbox.run_program(["write_file"], path, stdin=content, user=user)
     if done.status != 0:
         raise BadRequest(f"path: cannot write {path}: {done.message.rpartition(': ')[2]}")
 
@@ -112,9 +114,9 @@ async def write_text(sandbox: Sandbox, path: str, text: str) -> None:
     await write_file(sandbox, path, once())
 
 
-async def read_file(sandbox: Sandbox, path: str, sink: Sink) -> None:
+async def read_file(sandbox: Sandbox, path: str, sink: Sink, user: str | None = None) -> None:
     complaint = Capture(4000)
-    job = Job(f"({program('read_file')}\n)", _TRANSFER_TIMEOUT, args=[path])
+    job = Job(f"({program('read_file')}\n)", _TRANSFER_TIMEOUT, args=[path], user=user)
     ending = await sandbox.run(job, sink, complaint)
     if ending.status == _NO_SUCH_FILE:
         raise FileNotFound(f"there is no file {path} in the container")

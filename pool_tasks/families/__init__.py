@@ -4,7 +4,18 @@ import os.path
 from typing import Any, Protocol
 
 from pool_protocol.task import Task
-from pool_tasks.families import live, own, pro, r2e, rebench, rebench_v2, swebench, swegym, swesmith
+from pool_tasks.families import (
+    harbor,
+    live,
+    own,
+    pro,
+    r2e,
+    rebench,
+    rebench_v2,
+    swebench,
+    swegym,
+    swesmith,
+)
 from pool_tasks.row import Library, TaskRow
 
 
@@ -20,6 +31,7 @@ class Family(Protocol):
 # Those known by their columns come before those known by their repositories. Names need this
 # order too, since "SWE-bench/SWE-smith" and "R2E-Gym/SWE-Bench-Lite" each hold two.
 _FAMILIES: tuple[Family, ...] = (
+    harbor,
     own,
     swesmith,
     r2e,

@@ -3,6 +3,8 @@
 import pytest
 
 from pool_client import BadRequest, Pool, SyncPool
+from pool_tasks import TaskSet
+from tests.harbor.kit import write_task
 from tests.network.lab import (
     HOST,
     INDEX,
@@ -153,3 +155,16 @@ async def test_what_a_pool_cannot_enforce_or_does_not_offer_is_refused(
             async with Pool(server.url).lease(slim_image, **options):
                 pass
     assert server.containers() == []
+
+
+@pytest.mark.slow
+async def test_a_tasks_tests_get_their_network_and_its_agent_does_not(
+    lab_pool, slim_image, tmp_path
+):
+    toml = f"agent.network_mode = 'no-network'\nenvironment.docker_image = '{slim_image}'"
+    test_sh = f"{dial(*SOME, 'index.test')}\necho 0 >/logs/verifier/reward.txt"
+    with TaskSet.open(write_task(tmp_path, toml, files={"tests/test.sh": test_sh})) as tasks:
+        (task,) = tasks
+    async with lab_pool.lease(task=task) as box:
+        assert await reached(box, *SOME, "index.test") == []
+        assert as_targets((await box.submit(task=task)).output) == [PUBLIC[0], "index.test"]

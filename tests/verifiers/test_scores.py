@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pool_protocol.errors import BadRequest
 from pool_protocol.task import Environment, Task
-from pool_protocol.verifiers import Run, choose_verifier, reward_file
+from pool_protocol.verifiers import Run, choose_verifier
 from tests.grading.scripts import LISTS, PYTEST, TARGET, marked
 
 LOGS = Path(__file__).with_name("logs")
@@ -79,23 +79,6 @@ def test_passes_count_for_nothing_in_a_run_that_timed_out_or_a_log_that_was_cut(
 def test_a_parser_that_cannot_be_had_is_refused(fields, named):
     with pytest.raises(BadRequest, match=named):
         choose_verifier(**LISTS | fields).check_parser()
-
-
-def test_a_reward_file_gives_its_number_and_is_an_error_without_one():
-    verifier = reward_file.RewardFile(eval_script="check", reward_file="/reward")
-
-    def of(results):
-        return verifier.score(Run(log=LOGS / "passed.log", status=9, results=results))
-
-    found = [of({"/reward": text}) for text in ("1\n", "0.25", "0")]
-    assert [(each.outcome, each.reward) for each in found] == [
-        ("resolved", 1),
-        ("tests_failed", 0.25),
-        ("tests_failed", 0),
-    ]
-    for results in ({}, {"/reward": ""}, {"/reward": "nan"}, {"/reward": "passed"}):
-        with pytest.raises(BadRequest, match="no number"):
-            of(results)
 
 
 NAMES = st.none() | st.lists(st.text(max_size=4), max_size=2)

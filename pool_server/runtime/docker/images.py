@@ -17,7 +17,9 @@ from pool_protocol.errors import (
     PoolFull,
     RegistryUnavailable,
 )
-from pool_server.runtime import ImageInfo, ImageStore
+from pool_protocol.task import BUILT
+from pool_server.runtime import ContainerSpec, ImageInfo, ImageStore
+from pool_server.runtime.docker import building
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 
 HELPER_REPOSITORY = "localhost/swe-pool-helper"
@@ -64,6 +66,9 @@ class DockerImages(ImageStore):
     async def pull(self, name: str) -> None:
         await self._engine.call(Lane.IMAGES, lambda api: self._pull(api, name))
 
+    async def build(self, context: bytes, spec: ContainerSpec) -> None:
+        await building.build(self._engine, context, spec)
+
     async def ids(self) -> dict[str, str]:
         images = await self._engine.call(Lane.QUICK, lambda api: api.images())
         tagged = ((tag, image["Id"]) for image in images for tag in image.get("RepoTags") or ())
@@ -71,8 +76,9 @@ class DockerImages(ImageStore):
 
     async def remove(self, name: str) -> bool:
         try:
-            # Pruning would take an untagged parent too, which may be the user's.
-            await self._engine.call(Lane.IMAGES, lambda api: api.remove_image(name, noprune=True))
+            # Pruning takes untagged parents too: the steps of a build, or else maybe the user's.
+            keep = not name.startswith(BUILT)
+            await self._engine.call(Lane.IMAGES, lambda api: api.remove_image(name, noprune=keep))
         except Refusal as refusal:
             if refusal.http_status == 409:
                 return False

@@ -1,9 +1,10 @@
 """What the engine can tell of a container in which nothing runs: who ended it, and its files."""
 
 import contextlib
+import io
 import json
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -46,7 +47,7 @@ async def explain_end(
 
 async def copy_folder(engine: Engine, name: str, folder: str) -> AsyncGenerator[bytes]:
     try:
-        async with _get(engine, f"containers/{name}/archive", 60, path=f"{folder}/.") as reply:
+        async with request(engine, f"containers/{name}/archive", 60, path=f"{folder}/.") as reply:
             async for piece in reply.content.iter_any():
                 yield piece
     except Refusal as refusal:
@@ -56,18 +57,24 @@ async def copy_folder(engine: Engine, name: str, folder: str) -> AsyncGenerator[
 
 async def _events(engine: Engine, container_id: str) -> set[str]:
     """Empty where the engine has forgotten: Docker keeps 256 events, until it restarts."""
-    query = {"since": "1", "until": f"{time.time():.6f}"}
+    until = f"{time.time():.6f}"
     filters = json.dumps({"container": [container_id], "type": ["container"]})
     try:
-        async with _get(engine, "events", 5, filters=filters, **query) as reply:
+        async with request(engine, "events", 5, filters=filters, since="1", until=until) as reply:
             return {json.loads(line).get("Action") for line in (await reply.text()).splitlines()}
     except (EngineUnavailable, ValueError):
         return set()
 
 
 @contextlib.asynccontextmanager
-async def _get(
-    engine: Engine, route: str, silence: float, **query: str
+async def request(
+    engine: Engine,
+    route: str,
+    silence: float | None,
+    *,
+    body: bytes | None = None,
+    headers: Mapping[str, str] = {},
+    **query: str,
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     """docker-py reads these streams with no time limit, in a thread that cannot be cancelled."""
     where = engine.endpoint
@@ -82,10 +89,12 @@ async def _get(
     try:
         async with (
             aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
-            session.get(
+            session.request(
+                "GET" if body is None else "POST",
                 f"{url}/v{engine.api_version}/{route}",
                 params=query,
-                headers={"Accept-Encoding": "identity"},
+                data=body and io.BytesIO(body),
+                headers={"Accept-Encoding": "identity", **headers},
                 read_bufsize=1 << 20,
             ) as reply,
         ):

@@ -11,13 +11,13 @@ from pool_protocol.network import NONE, PUBLIC
 from pool_server.config.docker import DockerSettings
 from pool_server.runtime import POOL_LABEL, Ability, ContainerSpec, ContainerState, Stream
 from pool_server.runtime.docker import remains, users
+from pool_server.runtime.docker.building import CPU_PERIOD
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 from pool_server.runtime.docker.firewall import Firewall, Rules
 from pool_server.runtime.docker.firewall.helper import Helper
 from pool_server.runtime.docker.images import DockerImages
 from pool_server.runtime.docker.stream import ExecStream
 
-_CPU_PERIOD = 100_000
 _FILTERED_LABEL = "swe-pool.filtered"
 _RESTARTED = "it was restarted from outside the pool, which lost its network's rules"
 
@@ -42,8 +42,8 @@ class DockerRuntime:
         await self._engine.call(Lane.HEALTH, lambda api: api.ping())
 
     async def create(self, name: str, spec: ContainerSpec, main: Sequence[str]) -> ContainerState:
-        filtered = spec.network == PUBLIC or spec.allow
-        rules = await self._firewall.plan(spec.network, spec.allow) if filtered else None
+        filtered = spec.network == PUBLIC or spec.allow or spec.may_open
+        rules = await self._firewall.plan(spec) if filtered else None
         config = self._config(name, spec, main, rules)
         # A filtered container starts on no network, since even its bash may be an agent's work.
         # Only Docker lets it leave `none` later, and only Podman lets it start with none named.
@@ -178,8 +178,8 @@ class DockerRuntime:
                 "Memory": spec.memory,
                 "MemorySwap": spec.memory,
                 "ShmSize": spec.memory // 2,  # It counts as memory, so it must not take it all.
-                "CpuPeriod": _CPU_PERIOD,
-                "CpuQuota": int(spec.cpus * _CPU_PERIOD),
+                "CpuPeriod": CPU_PERIOD,
+                "CpuQuota": int(spec.cpus * CPU_PERIOD),
                 "PidsLimit": self._settings.pids_limit,
                 "CapAdd": self._cap_add,
                 # With raw sockets a container could pose as another address.

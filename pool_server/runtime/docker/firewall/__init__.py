@@ -15,6 +15,7 @@ import structlog
 
 from pool_protocol.errors import ContainerLost, PoolError
 from pool_protocol.network import PUBLIC, Destination, Range, contains
+from pool_server.runtime import ContainerSpec
 from pool_server.runtime.docker.engine import Engine, Lane
 from pool_server.runtime.docker.firewall import nftables as nft
 from pool_server.runtime.docker.firewall.helper import Helper, cannot_enforce
@@ -48,7 +49,7 @@ class Firewall:
         self._look_up_at = 0.0
         self._looking_up = asyncio.Lock()
 
-    async def plan(self, network: str, allow: Sequence[str]) -> Rules:
+    async def plan(self, spec: ContainerSpec) -> Rules:
         """Raises `BadRequest` where the rules would not hold."""
         survey = await self._helper.ask()
         # On Podman the helper could not tell a namespace that such a container made from its own.
@@ -58,17 +59,19 @@ class Firewall:
                 f"a container with {too_able[0]} can get past the filter",
                 "Take that out of --cap-add",
             )
-        allowed = [Destination.parse(entry) for entry in allow]
+        allowed = [Destination.parse(entry) for entry in spec.allow]
         wanted = _names_in(allowed)
         names: Names = dict(zip(wanted, await asyncio.gather(*map(look_up, wanted)), strict=True))
-        if network != PUBLIC:
-            return Rules(_accepting(allowed, names), [], names)
-        names = {**await self._operators_names(), **names}
+        if spec.network == PUBLIC or spec.may_open:
+            names = {**await self._operators_names(), **names}
+        public = await self._public(survey, names) if spec.network == PUBLIC else []
+        return Rules(_accepting(allowed, names), public, names)
+
+    async def _public(self, survey: Mapping[str, Any], names: Names) -> list[bytes]:
         lookups = [Destination(ipaddress.ip_network(each), 53) for each in survey["name_servers"]]
         # Dropped and not refused: some tasks' tests expect a private address to time out.
         closed = [nft.to(each) + nft.DROP for each in await self._closed(survey["host"])]
-        public = [*_accepting([*lookups, *self._always], names), *closed, nft.ACCEPT]
-        return Rules(_accepting(allowed, names), public, names)
+        return [*_accepting([*lookups, *self._always], names), *closed, nft.ACCEPT]
 
     async def install(self, container: Mapping[str, Any], rules: Rules) -> None:
         """`container` is as the engine describes it: running, and on no network."""
@@ -91,8 +94,8 @@ class Firewall:
             names.setdefault(name, []).append(address)
         batch = nft.Batch(_table(container))
         batch.replace_rules("allowed", _accepting(map(Destination.parse, allow), names))
-        if network != PUBLIC:
-            batch.replace_rules("public", [])
+        public = await self._public(await self._helper.ask(), names) if network == PUBLIC else []
+        batch.replace_rules("public", public)
         await self._send(container, batch, first=False)
 
     async def _send(self, container: Mapping[str, Any], batch: nft.Batch, *, first: bool) -> None:
