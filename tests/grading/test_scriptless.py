@@ -71,3 +71,17 @@ async def test_a_parser_that_fails_on_gold_is_a_broken_environment(pool, task_of
     task = task_of("multilang", log_parser="def parser(log): raise KeyError('mine')")
     with pytest.raises(BadRequest, match=r"(?s)environment is broken.*KeyError: 'mine'"):
         await pool.evaluate(NOOP, task=task)
+
+
+@pytest.mark.slow
+async def test_pros_tests_come_from_a_fix_commit_that_the_patchs_code_cannot_read(pool, task_of):
+    task = task_of("pro", test_patch=STUB)
+    peek = adding("import os", "exec(os.popen('git show fix:calc.py').read())")
+    assert (await pool.evaluate(peek, task=task, official=True)).resolved
+    assert (await pool.evaluate(peek, task=task)).outcome == "tests_failed"
+    assert (await pool.evaluate(FIX, task=task)).resolved
+    async with pool.lease(**task.environment.model_dump()) as box:
+        seen = await box.exec(
+            "pwd; git log --all --format=%s | grep fix; ls test_sub.py /tmp/*.diff"
+        )
+        assert seen.output.startswith("/app\nls:") and seen.output.count("No such file") == 2
