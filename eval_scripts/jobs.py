@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
+from pool_protocol.task import ContainerOptions
 from pool_protocol.verifiers import Outcome
 from pool_protocol.wire import Verdict
 from pool_tasks import TaskSet
@@ -33,11 +34,6 @@ class GradingOptions:
     @property
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
-
-    @property
-    def container(self) -> dict[str, Any]:
-        """The fields that a warm container must share with the evaluation that is to use it."""
-        return {"cwd": self.cwd, "network": self.network, "memory": self.memory, "cpus": self.cpus}
 
 
 class Failure(BaseModel):
@@ -112,6 +108,13 @@ class Plan:
         """It carries the whole task, so the pool needs no --tasks of its own."""
         whole = {"task": self.tasks[instance_id], "patch": self.patch(instance_id, trial)}
         return whole | {"allow_empty_patch": self.tries_the_tasks} | self.options.given
+
+    def container(self, instance_id: str) -> dict[str, Any]:
+        """What a warm container must share with the evaluation that is to use it."""
+        wanted = dict(self.tasks[instance_id].environment) | self.options.given
+        if self.options.official:
+            wanted["hide_future"] = False
+        return {name: wanted[name] for name in ContainerOptions.model_fields}
 
     def wants_it_unguarded(self, verdict: Verdict) -> bool:
         """Whether the report must find out if a guard changed this verdict."""

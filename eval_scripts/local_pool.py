@@ -22,6 +22,8 @@ _NOT_INHERITED = {
     "SWE_POOL_POOL_NAME",
     "SWE_POOL_TASKS",
 }
+# Its only caller is its operator, so a task gets the limits that it states.
+_NO_CEILINGS = {"SWE_POOL_MAX_MEMORY": "1t", "SWE_POOL_MAX_CPUS": "1024"}
 
 
 def configured_url(url: str | None = None) -> str | None:
@@ -50,7 +52,7 @@ def own_pool(flags: Sequence[str] = ()) -> Iterator[str]:
 
 
 def _start(folder: Path, flags: Sequence[str]) -> subprocess.Popen[bytes]:
-    environment = {
+    environment = _NO_CEILINGS | {
         name: value for name, value in os.environ.items() if name.upper() not in _NOT_INHERITED
     }
     # The pool must find the packages that we found, though it runs in another folder.

@@ -39,7 +39,7 @@ class Runner:
         self._pool, self._plan, self._out = pool, plan, out
         self._workers, self._retries, self._on_result = workers, retries, on_result
         self._waiting: deque[Job] = deque()
-        self._warmer = Warmer(pool, plan.options, self._upcoming)
+        self._warmer = Warmer(pool, plan, self._upcoming)
         self._missing: dict[str, PoolError] = {}
 
     async def run(self, jobs: Iterable[Job]) -> None:
@@ -95,8 +95,8 @@ class Runner:
         await asyncio.shield(loop.run_in_executor(None, self._out.record, result, log))
         self._on_result(result)
 
-    def _upcoming(self) -> list[str]:
-        return [job.image for job in islice(self._waiting, self._workers)]
+    def _upcoming(self) -> list[Job]:
+        return list(islice(self._waiting, self._workers))
 
 
 def _worth_another_run(error: BaseException) -> bool:

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
-from eval_scripts.jobs import GradingOptions
+from eval_scripts.jobs import Job, Plan
 from pool_client import Pool, PoolError
 
 _HEAD_START = 0.2
@@ -15,11 +15,9 @@ _REFRESH = 5.0
 
 
 class Warmer:
-    def __init__(
-        self, pool: Pool, options: GradingOptions, upcoming: Callable[[], Iterable[str]]
-    ) -> None:
-        """`upcoming` gives the image of each job that a worker takes next."""
-        self._pool, self._options, self._upcoming = pool, options, upcoming
+    def __init__(self, pool: Pool, plan: Plan, upcoming: Callable[[], list[Job]]) -> None:
+        """`upcoming` gives the jobs that the workers take next."""
+        self._pool, self._plan, self._upcoming = pool, plan, upcoming
         self._changed = asyncio.Event()
         self._left_alone: set[str] = set()
 
@@ -34,13 +32,15 @@ class Warmer:
                     await asyncio.wait_for(self._changed.wait(), _REFRESH)
                 self._changed.clear()
                 await asyncio.sleep(_HEAD_START)
-                for image, count in Counter(self._upcoming()).items():
-                    if image not in self._left_alone:
-                        self._left_alone.add(image)
-                        calls.create_task(self._warm(image, count))
+                counts = Counter(job.image for job in self._upcoming())
+                for job in self._upcoming():
+                    if job.image not in self._left_alone:
+                        self._left_alone.add(job.image)
+                        calls.create_task(self._warm(job, counts[job.image]))
 
-    async def _warm(self, image: str, count: int) -> None:
+    async def _warm(self, job: Job, count: int) -> None:
+        options = await asyncio.to_thread(self._plan.container, job.instance_id)
         # After an error the image stays left alone. Its evaluation meets the error and reports it.
         with suppress(PoolError):
-            await self._pool.prewarm(image, count, for_evaluation=True, **self._options.container)
-            self._left_alone.remove(image)
+            await self._pool.prewarm(job.image, count, for_evaluation=True, **options)
+            self._left_alone.remove(job.image)

@@ -15,6 +15,7 @@ from pool_cli.leases import leases
 from pool_cli.logs import logs
 from pool_cli.mini import mini
 from pool_cli.status import status
+from pool_cli.task import new
 from pool_cli.terminal import visible
 from pool_protocol.errors import PoolError
 from pool_tasks import TaskError
@@ -58,6 +59,9 @@ app.command("eval", rich_help_panel="Work through a dataset")(Evaluate)
 app.command(rich_help_panel="Work through a dataset")(Validate)
 app.command(rich_help_panel="Work through a dataset")(Prefetch)
 app.command(context_settings=_PASSES_FLAGS_ON, rich_help_panel="Work through a dataset")(mini)
+task = typer.Typer(help="Make tasks from your own repository.", no_args_is_help=True)
+task.command()(new)
+app.add_typer(task, name="task", rich_help_panel="Work through a dataset")
 for command in (status, leases, logs, close, drain):
     app.command(rich_help_panel="Operate")(command)
 app.command(context_settings=_PASSES_FLAGS_ON, rich_help_panel="Operate")(doctor)

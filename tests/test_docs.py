@@ -72,7 +72,8 @@ def examples():
 
 def flags_of(name):
     known = {"--help", "-h"}
-    for parameter in COMMANDS[name].params:
+    commands = getattr(COMMANDS[name], "commands", {name: COMMANDS[name]})
+    for parameter in (each for command in commands.values() for each in command.params):
         known |= {*parameter.opts, *parameter.secondary_opts}
     if name in ("serve", "doctor"):
         for setting, field in Settings.model_fields.items():

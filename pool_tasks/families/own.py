@@ -1,6 +1,5 @@
 """Our own rows: a test command in place of a script, and the options that any row may have."""
 
-import hashlib
 import json
 from typing import Any
 
@@ -8,12 +7,12 @@ from pydantic import ValidationError
 
 from pool_protocol.fields import complaints
 from pool_protocol.task import ContainerOptions, Task
-from pool_protocol.verifiers.script import END_MARKER, START_MARKER, patched_paths
+from pool_protocol.verifiers.script import END_MARKER, START_MARKER
 from pool_tasks import fields, scripts
 from pool_tasks.row import TaskRow, nested
 
 NAME = "swe-pool-tasks"
-_FLAT = {"environment": (*ContainerOptions.model_fields, "user"), "verifier": ("timeout",)}
+_FLAT = {"environment": tuple(ContainerOptions.model_fields), "verifier": ("timeout",)}
 
 
 def recognises(row: TaskRow) -> bool:
@@ -23,11 +22,13 @@ def recognises(row: TaskRow) -> bool:
 def read(row: TaskRow) -> Task:
     if not recognises(row):
         return row.task()
-    script = _script(fields.text(row.fields, "test_patch"), row.word("test_command"))
-    row.fields = row.fields | {"eval_script": script}
+    # The tests go over what the container has checked out, whatever its history.
+    row.fields = row.fields | {"base_commit": None}
+    row.fields["eval_script"] = _script(row)
     task = row.task()
     # The command runs as it would for the agent.
     like_the_agent: dict[str, Any] = {"as_root": False, "login": True}
+    like_the_agent["files"] = {scripts.TESTS: scripts.test_patch(row)}
     if task.lists_tests:
         like_the_agent["repo"] = ""  # A fork need not be tested as SWE-bench tests its origin.
     return task.model_copy(update={"verifier": task.verifier.model_copy(update=like_the_agent)})
@@ -59,17 +60,9 @@ def _present(value: Any) -> dict[str, Any]:
     return {name: each for name, each in nested(value).items() if not fields.is_absent(each)}
 
 
-def _script(test_patch: str, command: str) -> str:
-    """The hidden tests replace whatever a patch did to their files."""
-    lines = []
-    if test_patch.strip():
-        end = f"EOF_{hashlib.sha256(test_patch.encode()).hexdigest()[:16]}"
-        lines = ['pushd "$(git rev-parse --show-toplevel)" >/dev/null || exit']
-        for path in map(scripts.quoted_path, sorted(patched_paths([test_patch]))):
-            checkout = f"git --literal-pathspecs checkout -q HEAD -- {path}"
-            lines.append(f"{checkout} 2>/dev/null || rm -rf -- {path}")
-        apply = f"git apply --whitespace=nowarn - <<'{end}' || exit"
-        lines += [apply, test_patch.removesuffix("\n"), "", end, "popd >/dev/null"]
+def _script(row: TaskRow) -> str:
+    place = f'(cd "$(git rev-parse --show-toplevel)" || exit\n{scripts.place_tests(row)}\n) || exit'
     # Traced, a script that the command sources would fill the log.
-    lines += [f": '{START_MARKER}'", "( set +uxo pipefail", command, ")", f": '{END_MARKER}'", ""]
-    return "\n".join(lines)
+    tests = f"( set +uxo pipefail\n{row.word('test_command')}\n)"
+    lines = (f": '{START_MARKER}'", tests, f": '{END_MARKER}'\n")
+    return "\n".join((place, *lines) if row.word("test_patch") else lines)
