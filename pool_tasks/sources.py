@@ -26,8 +26,8 @@ from pool_tasks.scratch import scratch_file
 
 WORTH_KEEPING = 4 << 20
 """A smaller source is read again at each start."""
-SETTLED = 2.0
-"""A file that changed fewer seconds ago could change again, and keep its times."""
+CLOCK_TICK = 2.0
+"""Of the coarsest file system. Two changes within it can have the same times."""
 _BATCH = 16
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = {".json", ".jsonl", ".ndjson", ".parquet", ".gz", ".csv", ".txt"}
@@ -50,6 +50,7 @@ class Source:
         """Known once the rows are read."""
         self._files: Callable[[], Iterable[Path]] = tuple
         """All that the rows depend on. A source that names none is never kept."""
+        self._changed_at = 0.0
         with self._reading():
             self._locate(hub)
 
@@ -79,12 +80,15 @@ class Source:
         """Changes whenever the rows may have. Empty where a copy is not to be kept."""
         with suppress(OSError):
             files = {str(path.resolve()): path.stat() for path in self._files()}
-            if sum(status.st_size for status in files.values()) >= WORTH_KEEPING and all(
-                status.st_ctime < time.time() - SETTLED for status in files.values()
-            ):
+            if sum(status.st_size for status in files.values()) >= WORTH_KEEPING:
+                self._changed_at = max(status.st_ctime for status in files.values())
                 seen = [(n, s.st_ino, s.st_size, s.st_mtime, s.st_ctime) for n, s in files.items()]
                 return hashlib.sha256(ascii(sorted(seen)).encode()).hexdigest()
         return ""
+
+    def settle(self) -> None:
+        """Wait until any further change is sure to alter the last stamp."""
+        time.sleep(min(max(0, self._changed_at + CLOCK_TICK - time.time()), CLOCK_TICK))
 
     @property
     def suffix(self) -> str:

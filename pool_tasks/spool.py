@@ -39,6 +39,7 @@ class Spool:
         with shelf.locked():
             stamp = source.stamp()
             if not self._reuse(shelf, stamp):
+                source.settle()
                 self._copy(identify)
                 if stamp and stamp == source.stamp():
                     self._keep(shelf, stamp)

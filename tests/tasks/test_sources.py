@@ -52,7 +52,7 @@ def readings(tmp_path, monkeypatch):
     """Makes every source worth keeping, and lists those that are read."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(sources, "WORTH_KEEPING", 1)
-    monkeypatch.setattr(sources, "SETTLED", -1)
+    monkeypatch.setattr(sources, "CLOCK_TICK", 0.02)
     names, read = [], sources.Source.read
     monkeypatch.setattr(
         sources.Source, "read", lambda self, take: names.append(self.name) or read(self, take)
@@ -79,14 +79,13 @@ def test_an_edit_that_keeps_size_and_time_is_seen_but_not_by_a_running_pool(tmp_
     before = (file := saved(tmp_path / "t", row(1))).stat()
     tasks_in(file)
     with TaskSet.open(file) as running:
-        time.sleep(0.02)  # Past a tick of the file system's clock.
         os.utime(saved(file, row(2)), ns=(before.st_atime_ns, before.st_mtime_ns))
         assert tasks_in(file)[0].instance_id == "acme__calc-2"
         assert [task.instance_id for task in running] == ["acme__calc-1"]
     assert len(copies(tmp_path)) == 1
 
 
-@pytest.mark.parametrize("fault", ["new reader", "cut short", "open to others", "just written"])
+@pytest.mark.parametrize("fault", ["new reader", "cut short", "open to others"])
 def test_a_copy_that_cannot_be_trusted_is_not_used(tmp_path, readings, monkeypatch, fault):
     first = tasks_in(file := saved(tmp_path / "t", row(1)))
     [copy] = copies(tmp_path)
@@ -94,10 +93,16 @@ def test_a_copy_that_cannot_be_trusted_is_not_used(tmp_path, readings, monkeypat
         "new reader": lambda: monkeypatch.setattr(spool, "reader_version", lambda: "0" * 64),
         "cut short": lambda: copy.write_bytes(copy.read_bytes()[-150:]),
         "open to others": lambda: copy.chmod(0o666),
-        "just written": lambda: monkeypatch.setattr(sources, "SETTLED", 3600),
     }[fault]()
     assert tasks_in(file) == first
     assert len(readings) == 2
+
+
+def test_a_source_that_changes_while_it_is_read_is_not_kept(tmp_path, readings, monkeypatch):
+    file = saved(tmp_path / "t", row(1))
+    monkeypatch.setattr(sources.Source, "settle", lambda _: saved(file, row(1), row(2)))
+    assert len(tasks_in(file)) == 2
+    assert copies(tmp_path) == []
 
 
 def test_the_copies_are_bounded_and_the_least_recently_used_goes(tmp_path, readings, monkeypatch):
