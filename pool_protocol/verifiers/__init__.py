@@ -7,6 +7,7 @@ from pydantic import Field
 
 from pool_protocol.verifiers.base import ListResults, Outcome, Run, Score, Verifier
 from pool_protocol.verifiers.exit_code import ExitCode, TestExitCode
+from pool_protocol.verifiers.expected_results import ExpectedResults
 from pool_protocol.verifiers.reward_file import RewardFile
 from pool_protocol.verifiers.script import has_markers
 from pool_protocol.verifiers.test_lists import TestLists
@@ -24,7 +25,7 @@ __all__ = [
 ]
 
 AnyVerifier = Annotated[
-    TestLists | TestExitCode | ExitCode | RewardFile, Field(discriminator="kind")
+    TestLists | TestExitCode | ExitCode | ExpectedResults | RewardFile, Field(discriminator="kind")
 ]
 
 
@@ -32,6 +33,7 @@ class GradedBy(StrEnum):
     TESTS = "tests"
     TEST_EXIT_CODE = "test_exit_code"
     EXIT_CODE = "exit_code"
+    EXPECTED_RESULTS = "expected_results"
     REWARD_FILE = "reward_file"
 
 

@@ -10,6 +10,10 @@ _LINES = (
     re.compile(rf"(?:\[gw\d+\] (?:\[[ \d%/]+\] )?)?{_STATUS} {_NAME}(?: - .*| [^\]]*)?"),
     re.compile(rf"{_NAME}(?: <- \S+)? {_STATUS}(?: \(.*\))?(?: +\[[ \d%/]+\]| +[\d.]+\w?s)?"),
 )
+_VERBOSE = (
+    re.compile(rf"\[gw\d+\] (?:\[[ \d%/]+\] )?{_STATUS} (?P<name>\S+)"),
+    re.compile(rf"(?P<name>\S+)\s+{_STATUS}"),
+)
 _LONGEST_LINE = 4096
 _COUNTED = re.compile(r"\b[1-9]\d{0,9} passed\b.{0,200} in [\d.]+ ?s")
 
@@ -24,6 +28,12 @@ def read_pytest(log: str) -> dict[str, str]:
         if found and statuses.get(found["name"]) not in ("FAILED", "ERROR"):
             statuses[found["name"]] = found["status"].replace("XPASS", "PASSED")
     return statuses
+
+
+def read_verbose(log: str) -> dict[str, str]:
+    """As SWE-smith's lists were made: a name has no spaces, and anything may follow its status."""
+    lines = (_VERBOSE[0].match(line) or _VERBOSE[1].match(line) for line in log.split("\n"))
+    return {found["name"]: found["status"] for found in lines if found}
 
 
 def advice(log: str) -> str:

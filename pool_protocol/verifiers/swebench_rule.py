@@ -12,7 +12,7 @@ from swebench.types import TestSpec
 from pool_protocol.errors import BadRequest
 from pool_protocol.verifiers.base import ListResults, Outcome, Score
 from pool_protocol.verifiers.log import streams
-from pool_protocol.verifiers.pytest_log import advice, read_pytest
+from pool_protocol.verifiers.pytest_log import advice, read_pytest, read_verbose
 from pool_protocol.verifiers.script import has_markers
 from pool_protocol.verifiers.test_lists import TestLists
 
@@ -23,6 +23,7 @@ def any_pytest(log: str, spec: Any) -> dict[str, str]:
 
 
 PARSER_REGISTRY[any_pytest.__name__] = any_pytest
+PARSER_REGISTRY["verbose_pytest"] = lambda log, _: read_verbose(log)
 
 
 def check_parser(lists: TestLists) -> None:

@@ -14,7 +14,7 @@ _HOOKS = (
     r"\.gitattributes",
     # Python
     r"(?:conftest|sitecustomize|usercustomize)(?:\.[^/]+|/)",
-    r"\.?pytest\.(?:ini|toml)|noxfile\.py|tox\.toml|toxfile\.py|\.coveragerc",
+    r"\.?pytest\.(?:ini|toml)|noxfile\.py|tox\.toml|toxfile\.py|\.coveragerc|\.venv/",
     r"[^/]*\.(?:pth|pyc|pyo|egg-link)|[^/]+\.(?:dist-info|egg-info|egg)/|(?:site|dist)-packages/",
     r"^\.?venv/|\.tox/|bin/(?:pytest|python[\d.]*)",
     # JavaScript and TypeScript

@@ -81,7 +81,7 @@ def require_prepared(leased: Terms, task: Task) -> None:
     if (leased.graded_in.prepare or "") != (task.environment.prepare or ""):
         raise BadRequest(
             f"lease_id: the lease was not prepared for {task.instance_id or 'this task'}. Lease "
-            "by instance_id from a pool with --tasks, or with **task.environment.model_dump()"
+            "by instance_id from a pool with --tasks, or with task="
         )
 
 

@@ -29,8 +29,8 @@ async def test_tasks_share_an_images_warm_containers_and_make_no_layer(own_pool,
     one, two = task_of(slim_image, "one"), task_of(slim_image, "two")
     assert await pool.prewarm(count=2, **one.environment.model_dump()) == 2
     async with (
-        pool.lease(**one.environment.model_dump()) as first,
-        pool.lease(**two.environment.model_dump()) as second,
+        pool.lease(task=one) as first,
+        pool.lease(task=two) as second,
     ):
         assert (await pool.status()).warm == 0
         for box, word in ((first, "one"), (second, "two")):

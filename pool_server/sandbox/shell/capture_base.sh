@@ -92,7 +92,12 @@ rm -rf "$own"/objects/??
 git ls-files -z --others | sort -z >"$own/unindexed" || exit
 # Git compares whole seconds. An edit in the second that made a file could pass for none.
 printf -v now '%(%s)T' -1
-[[ $(git ls-files --debug) == *"ctime: $now:"* ]] && sleep 1
+if [[ $(git ls-files --debug) == *"ctime: $now:"* ]]; then
+    # Entered again, such a file has no times, and is always read. They follow its name's NUL.
+    git ls-files -z --stage --debug | grep -az -B1 --no-group-separator "ctime: $now:" |
+        sed -zE 's/^(  [^\n]*\n)+//;/^$/d' >"$own/list" &&
+        git update-index -z --index-info <"$own/list" || exit
+fi
 
 same_index=''
 [[ $(git ls-files --stage -v | cksum) == "$(repo_git ls-files --stage -v | cksum)" ]] && same_index=1
