@@ -46,7 +46,7 @@ class RewardFile(Verifier):
         reward = _number(run.results.get(path, ""), as_json=path == self.reward_json)
         if reward is None:
             return Score(outcome=Outcome.NO_RESULTS, error=f"the script wrote no number to {path}")
-        if self.pytest_file and not (self.official or run.log_is_cut):
+        if self.pytest_file and not self.official:
             began, summary = _what_pytest_said(run.log)
             if reward > 0 and (b" passed" not in summary or _FAILURES.search(summary)):
                 error = f"the reward is {reward:g}, but pytest did not say that the tests passed"

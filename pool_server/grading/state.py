@@ -59,14 +59,15 @@ class InPlace:
         place = Workplace(self.pool, container, self.cwd, self.pool.variables(self.environment.env))
         if self.script:
             await self._act_as_the_agent(place)
-        spec = container.blueprint.spec
-        if network := network_to_grade_on(spec, self.environment):
-            await self.pool.runtime.narrow(container.name, network, spec.allow)
         stale = list(map(place.path, self.verifier.result_paths))
         removal = Job('rm -rf -- "$@"', 60, args=stale, user=await place.root())
         await place.sandbox.run(removal, Capture(2), Capture(2))
         for folder, packed in self.verifier.folders.items():
             await _replace_folder(place, place.path(folder), packed, self.verifier.user)
+        # Last, so that a container that its agent has ended is found out, and scores 0.
+        spec = container.blueprint.spec
+        if network := network_to_grade_on(spec, self.environment):
+            await self.pool.runtime.narrow(container.name, network, spec.allow)
         return await work(place)
 
     async def use_parser_image(self, work: Work[T]) -> T:
