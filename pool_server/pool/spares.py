@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pool_protocol.errors import ContainerLost
 from pool_server.config.node import WarmSettings
-from pool_server.pool.blueprint import Blueprint
+from pool_server.pool.blueprint import Blueprint, Step
 from pool_server.pool.fleet import MAX_CREATES, Container, Fleet
 from pool_server.pool.gate import Urgency
 from pool_server.pool.slots import REMOVAL_WAIT, Slots
@@ -24,6 +24,8 @@ class _Demand:
     rollouts: int = 0
     siblings: int = 0
     evaluations: int = 0
+    preparation: tuple[Step, ...] = ()
+    """That of the last rollout."""
     spares: list[Container] = field(default_factory=list)
 
 
@@ -82,7 +84,11 @@ class Spares:
         # A group that asks for its leases together has no siblings to come.
         expected = demand.siblings if demand.rollouts or count > 1 else round(self._group_size)
         demand.siblings = max(0, expected - count)
+        if blueprint.preparation != demand.preparation and demand.rollouts:
+            # Tasks share this image, so another one follows, whatever is left of this group.
+            demand.siblings, demand.rollouts = max(count, round(self._group_size)), 0
         demand.rollouts += count
+        demand.preparation = blueprint.preparation
         self._touch(evaluation).evaluations += count
 
     def saw_evaluation(self, blueprint: Blueprint) -> None:

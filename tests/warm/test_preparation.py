@@ -8,7 +8,7 @@ from pool_client import BadRequest
 from pool_protocol.task import Environment, Task
 from pool_protocol.verifiers import choose_verifier
 from tests.support.waiting import eventually
-from tests.warm.looking import made_images
+from tests.warm.looking import made_images, warm_count_becomes
 
 
 def task_of(image, word):
@@ -41,6 +41,15 @@ async def test_tasks_share_an_images_warm_containers_and_make_no_layer(own_pool,
             await first.submit(task=two)
         assert (await first.submit(task=one)).resolved
     assert not made_images(server)
+
+
+@pytest.mark.slow
+async def test_a_second_task_of_an_image_predicts_a_third(own_pool, slim_image):
+    _, pool = own_pool("--no-hide-future", "--warm-per-image", 1)
+    for word in ("one", "two"):
+        async with pool.group(slim_image, 2, prepare=f": {word}"):
+            pass
+    await warm_count_becomes(pool, 2)  # One to grade in, and one for a rollout.
 
 
 async def test_a_preparation_that_fails_gives_no_lease_and_no_verdict(own_pool, slim_image):
