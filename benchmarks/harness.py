@@ -75,7 +75,7 @@ def comparable(resolved: bool, tests: dict[str, Any] | None) -> dict[str, Any]:
 def run_ours(folder: Path) -> tuple[float, dict[str, Any], float]:
     """The time includes starting and removing a pool of its own."""
     command = ["-c", "from pool_cli.main import main; main()", "eval", "--tasks", TASKS]
-    command += ["--predictions", "gold", "--out", ".", "--workers", WORKERS]
+    command += ["--predictions", "gold", "--out", ".", "--workers", WORKERS, "--official"]
     seconds = timed(folder, *command)
     lines = (folder / "results.jsonl").read_text().splitlines()[1:]
     verdicts = {result["instance_id"]: result["verdict"] for result in map(json.loads, lines)}

@@ -21,8 +21,18 @@ _PATCHED_FILE = re.compile(
     r'|^diff --git "?a/(.+?)"? "?b/\2"?\r?$',
     re.MULTILINE,
 )
+_NAMES_A_REVISION = re.compile(
+    r"\bgit\b.* (?:checkout|restore|show|cherry-pick|merge|archive)(?: +-[\w-]+)*"
+    r"[ =]+(?!HEAD\b)\w[\w/-]*(?:[\s:;]|$)"
+)
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _CONTROLS = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
+
+
+def reads_history(script: str) -> bool:
+    """Whether it may take its tests from a later commit. One that holds a patch has them."""
+    lines = (line[:1000] for line in script.splitlines())
+    return "diff --git" not in script and any(map(_NAMES_A_REVISION.search, lines))
 
 
 def has_markers(script: str) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import posixpath
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from pool_protocol.errors import BadRequest
@@ -13,14 +13,13 @@ from pool_protocol.verifiers import Outcome, Score
 from pool_server.grading.confirm.observation import Observation
 from pool_server.grading.confirm.reruns import References, Rerun, RerunResult
 from pool_server.grading.confirming import RunAside
-from pool_server.grading.run import Trial
 from pool_server.grading.source import FreshContainers
 from pool_server.grading.submission import Submission, submit_patch
 
 _CURE = "Send FAIL_TO_PASS and PASS_TO_PASS, or give the pool the task with --tasks"
 # A script's trace, and git's words as it puts the tests in place, name files that never ran.
 _NOT_FROM_A_RUNNER = re.compile(
-    r"^(\+|--- |diff --git |(Checking|Applied) patch |\s*(modified|new file):).*", re.MULTILINE
+    r"^(\+|--- |diff --git |(Checking|Applied) patch |\t(\S+$|modified:|new file:)).*", re.MULTILINE
 )
 
 
@@ -65,7 +64,7 @@ class Controls:
         return score.model_copy(update=failed)
 
     async def require_that_it_could_pass(
-        self, task: Task, source: FreshContainers, score: Score, trial: Trial
+        self, task: Task, source: FreshContainers, score: Score
     ) -> None:
         """A failure that shows no failed test may be the environment's, or the script's."""
         silent = score.outcome is Outcome.NO_RESULTS
@@ -82,7 +81,7 @@ class Controls:
             return RerunResult(control.outcome is Outcome.RESOLVED, Observation())
 
         rerun = Rerun("gold", watched=False)
-        if silent and not await asyncio.to_thread(_reached, task, score, trial.patched.paths):
+        if silent and not await asyncio.to_thread(_reached, task, score):
             await run(rerun)  # An environment that worked a minute ago may have lost its network.
         elif gold.patch:
             await self.references.get(await asyncio.to_thread(_key, task, source), rerun, run)
@@ -109,8 +108,8 @@ def _require_a_runner(task: Task, control: Score, with_gold: bool) -> None:
         )
 
 
-def _reached(task: Task, score: Score, patched: Iterable[str] = ()) -> bool:
-    """Whether the output names a file of the tests or of the patch, as a runner's error does."""
+def _reached(task: Task, score: Score) -> bool:
+    """Whether the output names a file of the tests, as a runner's error does."""
     words = set(re.findall(r"[\w-]+(?:\.\w+)?", _NOT_FROM_A_RUNNER.sub("", score.output)))
-    names = {posixpath.basename(path) for path in (*task.verifier.protected_paths, *patched)}
+    names = {posixpath.basename(path) for path in task.verifier.protected_paths}
     return not words.isdisjoint(names)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -12,8 +13,13 @@ from pool_server.sandbox.sandbox import Sandbox
 
 _TICK = 0.25
 _LOOKS_A_RUN = 20
+_OVERLOAD = 4
 _MOST_CORES_OWED = 4
 """A patch can start threads that never run, so they must not excuse it without end."""
+
+
+def is_overloaded() -> bool:
+    return os.getloadavg()[0] > _OVERLOAD * (os.cpu_count() or 1)
 
 
 @dataclass(eq=False)

@@ -48,7 +48,7 @@ class Grader:
             else:
                 score = await (trial.run(source) if source else trial.reject(submission.rejection))
             if controlled:
-                await self._controls.require_that_it_could_pass(task, controlled, score, trial)
+                await self._controls.require_that_it_could_pass(task, controlled, score)
                 score = await self._controls.discount_a_stale_build(task, controlled, score)
             checked = Conclusion()
             passed = score.outcome is Outcome.RESOLVED

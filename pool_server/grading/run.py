@@ -14,7 +14,7 @@ from pool_protocol.verifiers.script import prepare_script
 from pool_server import metrics
 from pool_server.grading.confirm.observation import Observation
 from pool_server.grading.confirm.probing import Probe
-from pool_server.grading.cores import Cores
+from pool_server.grading.cores import Cores, is_overloaded
 from pool_server.grading.logs import EvaluationLogs
 from pool_server.grading.parsing import parse
 from pool_server.grading.protection import Patched, apply_patch
@@ -66,6 +66,7 @@ class Trial:
     ) -> None:
         self._logs, self._scorers, self._cores, self._watched = logs, scorers, cores, watched
         self._verifier, self._submission, self._log_id = verifier, submission, log_id
+        self._is_last = False
         self._stretch = 1.0
         """What the limit is multiplied by, after a run that was starved."""
         self.patched = Patched()
@@ -79,6 +80,7 @@ class Trial:
         deaths = containers = 0
         while True:
             containers += 1
+            self._is_last = containers >= source.containers or self._stretch == _LONGEST_STRETCH
             try:
                 tried = await source.use(self._try)
                 return tried if isinstance(tried, Score) else await self._parse(tried, source)
@@ -86,7 +88,7 @@ class Trial:
                 deaths += isinstance(error, DiedInside | Wrecked)
                 if deaths and deaths == min(2, source.containers):
                     return await self._crashed(error)
-                if containers >= source.containers or self._stretch > _LONGEST_STRETCH:
+                if self._is_last or containers >= source.containers:
                     raise EngineUnavailable(f"the evaluation could not finish: {error}") from None
                 log.warning("grading again in a new container", cause=str(error) or "no base")
                 metrics.REGRADES.inc()
@@ -146,11 +148,14 @@ class Trial:
         if run.timed_out:
             await place.vouch_for_a_timeout()
             if turn.pace * self._stretch < _FAIR_SHARE:
-                self._stretch = max(
-                    1.25 * self._stretch, min(1.25 / max(turn.pace, 0.01), _LONGEST_STRETCH)
-                )
-                raise Starved(f"the node is so busy that the script ran at {turn.pace:.0%} speed")
+                self._excuse_a_timeout(turn.pace)
         return score
+
+    def _excuse_a_timeout(self, pace: float) -> None:
+        """The pace is measured inside, where a patch could lie. Alone, it gives no error."""
+        if not self._is_last or is_overloaded():
+            self._stretch = min(1.25 / max(pace, 0.01), _LONGEST_STRETCH)
+            raise Starved(f"the node is so busy that the script ran at {pace:.0%} speed")
 
     async def _run_script(self, place: Workplace, user: str | None, limit: float) -> Run:
         verifier, sandbox = self._verifier, place.sandbox

@@ -76,6 +76,8 @@ class Evaluations:
         if leased and request.release and not leased.for_evaluation:
             require_prepared(leased, task)
         guards = leased.guards if leased and not leased.for_evaluation else ()
+        if task.environment.hide_future is False:
+            guards = tuple(guard for guard in guards if guard != "hide_future")
 
         def is_on(guard: str) -> bool:
             asked: bool | None = getattr(request, guard)

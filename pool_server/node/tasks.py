@@ -10,6 +10,7 @@ from pool_protocol.fields import canonical
 from pool_protocol.task import Environment, Task
 from pool_protocol.verifiers import AnyVerifier, TestLists, choose_verifier
 from pool_protocol.verifiers.exit_code import ExitCode, TestExitCode
+from pool_protocol.verifiers.script import reads_history
 from pool_server.pool.terms import Terms
 from pool_tasks import TaskSet
 
@@ -63,6 +64,8 @@ class Tasks:
                 leased.graded_in.model_copy(update={"env": leased.env, **tasks_own})
             )
         verifier = _verifier(request, task, instance_id)
+        if environment.hide_future is None and reads_history(verifier.eval_script):
+            environment = environment.model_copy(update={"hide_future": False})
         if request.official:
             environment = environment.model_copy(update={"hide_future": False})
             verifier = verifier.model_copy(update={"official": True})

@@ -99,19 +99,16 @@ class Planner:
             same = {"image": blueprint.spec.image, "cwd": cwd, "env": None, "build": None}
             if wanted.setup and wanted.setup.strip():
                 blueprint = await after(blueprint, Step("setup", wanted.setup))
-            # Evaluations keep their history unless told: a script may take its tests from there.
-            to_warm = blueprint.on_network(settings.eval_network)
-            by_default = settings.hide_future and not evaluation
-            hidden = by_default if wanted.hide_future is None else wanted.hide_future
+            # From evaluations too, where a patch's code could read the fix as the tests run.
+            hidden = settings.hide_future if wanted.hide_future is None else wanted.hide_future
             own = _own_steps(wanted, evaluation)
             if hidden and own and not wanted.hide_future_first:
                 own += (HIDE_FUTURE,)
             elif hidden:
                 blueprint = await self._without_future(blueprint, pins, wait)
-            if wanted.hide_future:  # A task that asks for this is graded so too.
-                to_warm = blueprint.on_network(settings.eval_network)
+            to_warm = blueprint.on_network(settings.eval_network)
             blueprint = replace(blueprint, preparation=own)
-            agents_own = {} if evaluation else dict.fromkeys(("network", "allow", "hide_future"))
+            agents_own = {} if evaluation else dict.fromkeys(("network", "allow"))
             yield Plan(
                 blueprint,
                 wanted.model_copy(update=same | agents_own),

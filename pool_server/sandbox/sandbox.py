@@ -22,6 +22,7 @@ from pool_server.sandbox.programs import program
 MAX_JOBS = 32
 PROGRAM_TIMEOUT = 600
 _IDLE_CHANNELS = 4
+_FOLDERS_KEPT = 16
 _OPEN_PAUSES = (0, 0.05, 0.2, 0.5, 1)
 _NO_SETSID = 64
 _DYING_SECONDS = 2
@@ -66,6 +67,8 @@ class Sandbox:
         self._unfinished = 0
         """Jobs that are running, were never seen to end, or left a process behind."""
         self._last_job_at = math.inf
+        self._entered: set[str] = set()
+        """If one of these folders is missing, the agent removed it: the request is not wrong."""
         self.exposed = False
         """Whether an agent or a patch has been able to run code here."""
         self.oom_kills = 0
@@ -129,6 +132,8 @@ class Sandbox:
                 except Refused as refusal:
                     self._unfinished -= 1
                     self._put_back(job.user, channel)
+                    if str(refusal) == "cwd" and job.cwd in self._entered:
+                        raise Wrecked(f"the folder {job.cwd} is gone") from None
                     raise _explain(str(refusal), job) from None
                 except Broken as broken:
                     self._drop(channel)
@@ -143,6 +148,8 @@ class Sandbox:
                 else:
                     self._unfinished -= not ending.left_a_job
                     self._last_job_at = time.time()
+                    if self.exposed and len(self._entered) < _FOLDERS_KEPT:
+                        self._entered.add(job.cwd)
                     self._put_back(job.user, channel)
                     self.oom_kills = max(self.oom_kills, ending.oom_kills)
                     return ending

@@ -45,10 +45,12 @@ async def test_a_script_that_passes_with_no_patch_is_tried_once_and_refused(star
     assert (await pool.evaluate(NOOP, script, image=image, allow_empty_patch=True)).resolved
 
 
-@pytest.mark.parametrize("script", [OFFLINE, kit.script(OFFLINE)], ids=["bare", "marked"])
+@pytest.mark.parametrize(
+    "script", [OFFLINE, kit.script(f"git status; {OFFLINE}")], ids=["bare", "marked"]
+)
 async def test_a_broken_environment_is_an_error(grade, script):
     with pytest.raises(BadRequest, match=r"(?s)environment is broken.*no network"):
-        await grade(FIX, script, **LISTS)
+        await grade(FIX + kit.edit("repro.py", None, "\n"), script, **LISTS)
 
 
 async def test_a_patch_that_stops_the_tests_from_starting_gets_a_verdict(grade):

@@ -91,6 +91,37 @@ async def test_a_patch_that_wrecks_its_evaluation_gets_a_verdict(box):
     assert (verdict.outcome, verdict.reward) == ("crashed", 0)
 
 
+@slow
+async def test_an_agent_that_deletes_its_folder_goes_on_to_a_verdict(box):
+    await box.exec("rm -rf /testbed")
+    after = await box.exec("ls")
+    assert after.returncode != 0 and "/testbed is gone" in after.output
+    assert (await box.submit(CHECK)).reward == 0
+
+
+@pytest.mark.parametrize(
+    "path", [pytest.param("a" * 300, marks=slow, id="long"), ".git/hooks/post-checkout"]
+)
+async def test_a_patch_that_must_not_be_written_is_rejected(pool, plain_image, path):
+    patch = kit.edit(path, None, "x\n")
+    verdict = await pool.evaluate(patch, "true", image=plain_image, allow_empty_patch=True)
+    assert verdict.outcome == "patch_rejected"
+
+
+@slow
+async def test_a_hang_that_lies_about_its_cpu_is_a_timeout(start_pool, plain_image):
+    server = start_pool(constants={"pool_server.grading.cores._OVERLOAD": 1e9})
+    liar = (
+        "#!/real-bash\n"
+        'echo() { [[ $1 == "$((wanting - 1)) $used" ]] && set -- 4 1; builtin echo "$@"; }\n'
+        'export -f echo; exec /real-bash "${@/#-pc/-c}"'
+    )
+    script = 'mv /usr/bin/bash /real-bash; echo "$LIAR" >$BASH; chmod +x $BASH; sleep 600'
+    options = {"env": {"LIAR": liar}, "timeout": 3, "allow_empty_patch": True}
+    verdict = await Pool(server.url).evaluate("", script, image=plain_image, **options)
+    assert verdict.outcome == "timeout"
+
+
 async def test_an_openenv_episode_goes_on_to_its_reward(one_slot):
     async with SweEnv(f"{one_slot.url}/openenv") as env:
         await env.reset(task_id="calc")

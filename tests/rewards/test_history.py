@@ -111,9 +111,7 @@ def image_of(box):
         return engine.api.inspect_container(box.container_id)["Image"]
 
 
-async def test_an_unchanged_worker_shares_one_cleaned_image_and_grades_with_history(
-    pool, future_image
-):
+async def test_an_unchanged_worker_shares_one_cleaned_image_with_its_evaluation(pool, future_image):
     async def allocate(instance_id):
         body = {"image": future_image, "instance_id": instance_id}
         return pool.attach((await pool.request("POST", "/allocate", body))["lease_id"])
@@ -122,12 +120,26 @@ async def test_an_unchanged_worker_shares_one_cleaned_image_and_grades_with_hist
     try:
         written = "stat -c '%n %y' .git/objects/pack/*.pack"
         assert (await one.exec(written)).output == (await other.exec(written)).output
-        assert (await readable(one), await readable(evaluation)) == ([], sorted(HOLDERS))
+        assert (await readable(one), await readable(evaluation)) == ([], [])
         await one.exec("echo '# fixed' >>calc.py; echo '# fixed' >>test_calc.py")
         script = "grep fixed calc.py && grep -A1 Uncommitted test_calc.py | grep fixed"
         assert (await evaluation.evaluate(await one.diff(), script, protect_tests=False)).resolved
     finally:
         await asyncio.gather(*(box.close() for box in boxes))
+
+
+@pytest.mark.slow
+async def test_the_tests_see_later_history_only_if_their_script_names_it(pool, future_image):
+    async def sees_it(script, **options):
+        script += "\ngit rev-list --all --not HEAD | grep ."
+        verdict = await pool.evaluate(
+            "", script, image=future_image, allow_empty_patch=True, **options
+        )
+        return verdict.resolved
+
+    assert not await sees_it("git checkout HEAD test_calc.py")
+    assert await sees_it("git checkout -q later -- test_calc.py")
+    assert await sees_it(":", official=True)
 
 
 async def test_with_nothing_to_hide_one_container_serves_the_first_lease_and_none_is_checked_again(

@@ -32,7 +32,11 @@ apply_over() {
         if [[ $kind == D ]]; then deleted+=("$path"); else written+=("$path"); fi
     done <"$own/list"
     remove_paths "${deleted[@]}"
-    check_out "${written[@]}" 2>&7 || exit
+    check_out "${written[@]}" 2>"$own/failure" && return
+    # A name may be too long. Whether the disk is full is found out at the end.
+    [[ $(<"$own/failure") == *'Permission denied'* ]] && cat "$own/failure" >&7 && exit 1
+    restore_tree
+    return 1
 }
 
 git apply --whitespace=nowarn "$patch" 2>"$own/complaint" && applied exact
@@ -53,8 +57,14 @@ restore_tree
 if type -P patch >/dev/null; then
     # `patch` passes over a binary section and may still report success.
     [[ $(<"$patch") == *$'\nGIT binary patch\n'* ]] && binary=1 || binary=0
-    patch --batch --forward --fuzz=5 --no-backup-if-mismatch -r - -p1 -i "$patch" >/dev/null &&
-        ((!binary)) && applied fuzz
+    patch --batch --forward --fuzz=5 --no-backup-if-mismatch -r - -p1 -i "$patch" >"$own/patched"
+    fitted=$?
+    # Unlike git it writes there, where no check of ours looks and the script's git runs hooks.
+    if [[ $(<"$own/patched") =~ [\ \'\"/]\.git(/|[\'\"[:space:]]|$) ]]; then
+        echo "the patch writes into .git" >&7
+        exit "$REJECTED"
+    fi
+    ((fitted == 0 && !binary)) && applied fuzz
     # Part of it was there already, and now all of it is.
     find_changes
     if [[ ${changed[*]}${removed[*]}$(list_strays | wc -c) != 0 ]]; then
