@@ -10,6 +10,7 @@ from pydantic import BaseModel, model_validator
 
 from pool_protocol.task import ContainerOptions
 from pool_protocol.verifiers import Outcome
+from pool_protocol.verifiers.script import reads_history
 from pool_protocol.wire import Verdict
 from pool_tasks import TaskSet
 
@@ -111,8 +112,10 @@ class Plan:
 
     def container(self, instance_id: str) -> dict[str, Any]:
         """What a warm container must share with the evaluation that is to use it."""
-        wanted = dict(self.tasks[instance_id].environment) | self.options.given
-        if self.options.official:
+        task = self.tasks[instance_id]
+        wanted = dict(task.environment) | self.options.given
+        needs_history = wanted["hide_future"] is None and reads_history(task.verifier.eval_script)
+        if self.options.official or needs_history:
             wanted["hide_future"] = False
         return {name: wanted[name] for name in ContainerOptions.model_fields}
 

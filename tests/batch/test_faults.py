@@ -96,7 +96,7 @@ def test_ctrl_c_on_a_terminal_reports_what_is_done_and_removes_its_own_pool(tmp_
 
 @pytest.mark.slow
 def test_a_job_finds_its_container_warm_and_outlives_a_restart_of_the_pool(tmp_path, start_pool):
-    gate, pool = Gate(), start_pool()
+    gate, pool = Gate(), start_pool("--no-confirm")
     tasks = [task(name, eval_script=script(gate.line)) for name in ("first", "second")]
     with kit.start(*arguments(tmp_path, tasks, None, "--url", pool.url, "--workers", 1)) as process:
         first = gate.arrival()
