@@ -47,7 +47,7 @@ def test_planted_tasks_are_sorted_and_the_sound_ones_written_as_they_came(
     ]
     rows = [{"text": "", "metadata": {"instance": t, "data_source": "swe-gym"}} for t in tasks]
     command = ["validate", "--tasks", save(tmp_path / "train.jsonl", rows), "--out", out]
-    command += ["--url", server.url, "--workers", 4]
+    command += ["--url", server.url, "--workers", 4, "--no-confirm"]
     with kit.start(*command, "--repeats", 2) as process:
         gate.open(gate.arrival())
         gate.open(gate.arrival(), "sed -i s/-/+/ calc.py")
