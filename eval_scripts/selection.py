@@ -44,11 +44,12 @@ class _Patterns:
 
 def require_gradable(tasks: TaskSet, instance_ids: Iterable[str]) -> None:
     refusals = ((name, tasks[name].refusal) for name in instance_ids)
-    refuse(f"{tasks.where(name)}: {refusal}" for name, refusal in refusals if refusal)
+    found = (f"{tasks.where(name)}: {refusal}" for name, refusal in refusals if refusal)
+    refuse(found, "--skip-refused leaves such tasks out.")
 
 
-def refuse(problems: Iterable[str]) -> None:
+def refuse(problems: Iterable[str], *cure: str) -> None:
     """Raise the first few problems together, if there are any."""
     if found := list(problems):
         more = [f"And {len(found) - _MAX_NAMED} more."] if len(found) > _MAX_NAMED else []
-        raise TaskError("\n".join(found[:_MAX_NAMED] + more))
+        raise TaskError("\n".join([*found[:_MAX_NAMED], *more, *cure]))

@@ -168,6 +168,24 @@ class _GradingCommand(_DatasetCommand):
         ),
     ] = 2
 
+    skip_refused: Annotated[
+        bool,
+        typer.Option(
+            "--skip-refused",
+            help="Name and leave out the tasks that cannot be graded.",
+            rich_help_panel="Choosing tasks",
+        ),
+    ] = False
+
+    def choose(self, tasks: TaskSet) -> list[str]:
+        chosen = []
+        for name in self.selection.choose(tasks):
+            if self.skip_refused and (refusal := tasks[name].refusal):
+                typer.echo(f"Left out: {refusal}", err=True)
+            else:
+                chosen.append(name)
+        return chosen
+
     def options(self, group: type[T]) -> T:
         """The dataclass `group`, with each field taken from the flag of its name."""
         return group(**{name: getattr(self, name) for name in signature(group).parameters})
@@ -211,7 +229,7 @@ class Evaluate(_GradingCommand):
 
         band = None if self.pass_rate is None else _band(self.pass_rate)
         with TaskSet.open(*self.tasks) as tasks:
-            chosen = self.selection.choose(tasks)
+            chosen = self.choose(tasks)
             patches: Patches = GoldPatches(tasks)
             if self.predictions != ["gold"]:
                 patches = Predictions(
@@ -238,7 +256,7 @@ class Validate(_GradingCommand):
         from eval_scripts.validation import Validation
 
         with TaskSet.open(*self.tasks) as tasks:
-            chosen = self.selection.choose(tasks)
+            chosen = self.choose(tasks)
             batch = Validation(tasks, chosen, self.repeats, self.options(GradingOptions))
             raise typer.Exit(run_batch(batch, self.out, self.options(RunOptions)))
 

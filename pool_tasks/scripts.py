@@ -84,7 +84,9 @@ def scripted_task(
     `environment` and `verifier` are fields of those models.
     """
     if row.word("eval_script"):
-        return row.task(image=image)
+        own = row.task(image=image)
+        cwd = {"cwd": (environment or {}).get("cwd")}
+        return own.model_copy(update={"environment": own.environment.model_copy(update=cwd)})
     script = (
         *("set +u +o pipefail", 'git config --global --add safe.directory "$PWD"', *before),
         *("set +x", f"echo '{START_MARKER}'", tests, f"echo '{END_MARKER}'\n"),

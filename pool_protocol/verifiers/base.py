@@ -102,6 +102,10 @@ class Verifier(Request):
     def protected_paths(self) -> set[str]:
         return patched_paths([self.eval_script, self.test_patch])
 
+    def protects(self, path: str) -> bool:
+        """For paths beyond `protected_paths`, which it knows only by their kind."""
+        return False
+
     @property
     def target_doctests(self) -> dict[str, list[str]]:
         """The source files that hold a target test, with the names of those tests."""

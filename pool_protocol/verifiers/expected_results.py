@@ -15,6 +15,7 @@ from pool_protocol.verifiers.base import (
     Verifier,
 )
 
+TEST_FILE = re.compile(r"(?:^|/)(?:[Tt]ests?/|test_[^/]*$)|_test\.py$")
 _HEADING = "short test summary info"
 _STATUSES = ("PASSED", "FAILED", "ERROR")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m|[\r\n]")
@@ -30,6 +31,10 @@ class ExpectedResults(Verifier):
         if not any(name and status == "PASSED" for name, status in self.expected.items()):
             return "it expects no test to pass, so a patch that breaks them all would"
         return super().flaw
+
+    def protects(self, path: str) -> bool:
+        """The hidden tests import helpers from the repository's, and no gold patch touches one."""
+        return bool(TEST_FILE.search(path))
 
     def judge(self, run: Run, test_status: int | None) -> Score:
         if run.log_is_cut:

@@ -61,7 +61,8 @@ async def _follow(calls: ScriptCalls, tree: Tree) -> ScriptCalls:
 
 def _sort(paths: list[str], verifier: Verifier, calls: ScriptCalls) -> tuple[list[str], list[str]]:
     """The paths to leave out, and those where it depends on the content."""
-    suspects = integrity.suspect_paths(paths, verifier.protected_paths, calls)
+    found = integrity.suspect_paths(paths, verifier.protected_paths, calls)
+    suspects = sorted({*found, *filter(verifier.protects, paths)})
     rest, doctests = set(paths).difference(suspects), verifier.target_doctests
     shared = (
         path for path in rest if path in doctests or shared_files.is_shared(path, calls.words)

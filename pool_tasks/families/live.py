@@ -1,5 +1,6 @@
 """SWE-bench-Live's rows. In MultiLang's, `log_parser` is Python source."""
 
+import re
 from typing import Any
 
 from pool_protocol.task import Task
@@ -9,6 +10,7 @@ from pool_tasks.row import TaskRow
 
 NAME = "swe-bench-live"
 _MULTILANG_LIMIT = 150 * 60
+_PRINTED = re.compile(r"\bcat((?: +[\w./*][\w./*-]*)+)(?= *(?:$|[;|&]| 2>))")
 _DRIVER = """\
 import json, sys
 
@@ -50,7 +52,9 @@ def read(row: TaskRow) -> Task:
     # The makers type these into an interactive shell, and parse only what the last ones print.
     before += [
         "set +x; PS1='$ '; source ~/.bashrc",
-        f"{scripts.evaluated(rebuild)} || echo '{UNBUILT_MARKER}'",
+        # Else a report that the patch planted would be printed with the tests' own.
+        *(f"rm -f -- {reports}" for step in show for reports in _PRINTED.findall(step)),
+        *(f"{scripts.evaluated([step])} || echo '{UNBUILT_MARKER}'" for step in rebuild),
         scripts.evaluated(run if show else ()),
     ]
     tests = scripts.evaluated(show or run)

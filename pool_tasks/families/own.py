@@ -43,6 +43,12 @@ def with_options(row: TaskRow, task: Task) -> Task:
             continue
         if env := _present(given.get("env")):
             given["env"] = (task.environment.env or {}) | env
+        if isinstance(script := given.get("prepare"), str):
+            # The family's own comes first: it may put the bug in place, or hide the tests.
+            for name in ("prepare", "prepare_grading"):
+                if first := getattr(task.environment, name):
+                    then = given.get(name, script)
+                    given[name] = f"(\n{first}\n)\n(($? == 0)) || exit 1\n{then}"
         if isinstance(memory := given.get("memory"), float) and memory.is_integer():
             given["memory"] = int(memory)  # pandas makes floats of a column with gaps.
         whole = task.model_dump(mode="json")

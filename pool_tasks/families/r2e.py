@@ -6,14 +6,13 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from pool_protocol.task import Environment, Task
-from pool_protocol.verifiers.expected_results import ExpectedResults
+from pool_protocol.verifiers.expected_results import TEST_FILE, ExpectedResults
 from pool_tasks import fields
 from pool_tasks.row import TaskRow
 
 NAME = "r2e"
 _STATUSES = TypeAdapter(dict[str, str])
 _JSON: TypeAdapter[Any] = TypeAdapter(Any)
-_TEST_FILE = re.compile(r"(?:^|/)(?:[Tt]ests?/|test_[^/]*$)|_test\.py$")
 _SIGNS = {"context": " ", "added": "+", "deleted": "-", "note": "\\ "}
 
 _PATH = "/root/.venv/bin:/root/.local/bin:/root/.cargo/bin:/usr/local/sbin:/usr/local/bin:"
@@ -78,7 +77,7 @@ def _gold(commit: str) -> str:
 
 def _diff(file: dict[str, Any]) -> str:
     path, mode = file["header"]["file"]["path"], file["header"].get("misc_line") or ""
-    if _TEST_FILE.search(path) or not file.get("hunks"):
+    if TEST_FILE.search(path) or not file.get("hunks"):
         return ""
     lines = [f"diff --git a/{path} b/{path}", *([mode] if " file mode " in mode else [])]
     lines += [f"--- {file['minus_file']['path']}", f"+++ {file['plus_file']['path']}"]

@@ -102,6 +102,14 @@ def test_bad_input_stops_the_run_before_any_work(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_refused_tasks_stop_the_run_unless_they_are_skipped(tmp_path):
+    tasks = [task("a"), task("bare", eval_script=None)]
+    command = arguments(tmp_path, tasks, [prediction("a", None), prediction("bare", FIX)])
+    assert "--skip-refused" in kit.run(*command, status=1).stderr
+    assert "Left out: bare cannot" in kit.run(*command, "--skip-refused").stderr
+    assert report(tmp_path / "out")["total_instances"] == 1
+
+
 def test_a_run_never_writes_over_its_predictions(tmp_path):
     tasks = kit.save(tmp_path / "tasks.jsonl", [task("a")])
     source = kit.save(tmp_path / "report.json", [prediction("a", None)])

@@ -116,6 +116,7 @@ def test_the_reward_is_a_finite_number_or_there_is_none(tmp_path, results, rewar
         (f"{BEGAN}== 2 passed, 1 xfailed in 0.1s ==", "1", "resolved", "resolved"),
         (f"{BEGAN}== 1 failed, 1 passed in 0.1s ==", "0", "tests_failed", "tests_failed"),
         (f"{BEGAN}== 1 failed, 1 passed in 0.1s ==", "1", "tampered", "resolved"),
+        (f"{BEGAN}== 1 passed, 5 deselected in 0.1s ==", "1", "tests_failed", "resolved"),
         (f"{BEGAN}== 2 skipped in 0.1s ==", "1", "tampered", "resolved"),
         (BEGAN, "1", "tampered", "resolved"),
         ("uvx: command not found", "0", "no_results", "tests_failed"),

@@ -135,6 +135,19 @@ def test_r2es_rule_pays_for_its_traps_only_if_official(summary, resolved, tmp_pa
     assert outcomes(R2E, f"== short test summary info ==\n{summary}\n", tmp_path) == resolved
 
 
+def test_r2es_test_helpers_are_protected_and_its_source_is_not():
+    protects = read_task(R2E).verifier.protects
+    assert protects("datalad/tests/utils.py") and protects("Tests/helper.py")
+    assert not protects("numpy/testing/utils.py")
+
+
+@pytest.mark.parametrize("name", ["prepare", "prepare_grading"])
+def test_a_rows_own_preparation_follows_its_familys(name):
+    usual = getattr(read_task(R2E).environment, name)
+    script = getattr(read_task(R2E | {"prepare": "pip list"}).environment, name)
+    assert script.index(usual) < script.index("pip list")
+
+
 def test_an_r2e_row_gives_only_its_issue_and_a_gold_patch_without_tests():
     task = read_task(R2E)
     assert (task.problem_statement, task.refusal) == ("It is wrong", None)

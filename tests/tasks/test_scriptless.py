@@ -87,3 +87,12 @@ def test_a_classic_row_is_joined_to_its_twin_by_the_datasets_name(tmp_path, monk
         joined, refused = tasks
     assert (joined.image, joined.eval_script, joined.refusal) == ("acme/calc:1", "pytest\n", None)
     assert "SWE-bench/SWE-bench_Verified" in refused.refusal
+
+
+def test_multilangs_reports_are_removed_before_the_tests():
+    script = read_task(row("multilang", print_cmds=["cat out/*.json | sort"])).eval_script
+    assert script.index("rm -f --  out/*.json\n") < script.index("export BUILT")
+
+
+def test_a_pro_row_with_a_script_keeps_its_folder():
+    assert read_task(row("pro", eval_script="pytest")).environment.cwd == "/app"
