@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from eval_scripts import migrations
-from eval_scripts.jobs import Job, Plan, Result, digest
+from eval_scripts.jobs import BatchPlan, Job, Result, digest
 from eval_scripts.local_pool import configured_url, pool_url
 from eval_scripts.out_folder import OutFolder
 from eval_scripts.page import Entry, headline
@@ -47,7 +47,7 @@ class Batch(Protocol):
         """What `report` has to add to the summary."""
 
     @property
-    def plan(self) -> Plan: ...
+    def plan(self) -> BatchPlan: ...
 
     @property
     def jobs(self) -> list[Job]: ...

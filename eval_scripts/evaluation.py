@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from eval_scripts.jobs import GradingOptions, Job, Plan, Result
+from eval_scripts.jobs import BatchPlan, GradingOptions, Job, Result
 from eval_scripts.out_folder import OutFolder
 from eval_scripts.page import Entry, Tone, write_page
 from eval_scripts.pass_rates import Band, Rate, describe, pass_at_k
@@ -33,7 +33,7 @@ class Evaluation:
         options: GradingOptions,
         band: Band | None = None,
     ) -> None:
-        self.plan = Plan(
+        self.plan = BatchPlan(
             tasks, options, lambda name, trial: patches.patch(name, int(trial[5:] or 1) - 1)
         )
         self.inputs = (*tasks.sources, *patches.sources)

@@ -87,7 +87,7 @@ class Job(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class BatchPlan:
     """Builds each job's request from disk when it is needed, so that none is held."""
 
     tasks: TaskSet

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from eval_scripts.jobs import Job, Plan, digest
+from eval_scripts.jobs import BatchPlan, Job, digest
 from eval_scripts.out_folder import OutFolder
 from pool_protocol.wire import Verdict
 
 
 def carry_over(
-    plan: Plan, jobs: Iterable[Job], out: OutFolder, settings: list[dict[str, Any]]
+    plan: BatchPlan, jobs: Iterable[Job], out: OutFolder, settings: list[dict[str, Any]]
 ) -> None:
     """Store each such verdict again under today's fingerprint, if today's guards would give it."""
     bare = {key[:2] for key in out.stored() if "-" not in key[2]}
@@ -23,7 +23,7 @@ def carry_over(
                     break
 
 
-def _bare_fingerprint(plan: Plan, job: Job, protect_tests: bool | None) -> str:
+def _bare_fingerprint(plan: BatchPlan, job: Job, protect_tests: bool | None) -> str:
     task, patch = plan.tasks[job.instance_id], plan.patch(job.instance_id, job.trial)
     names = ["image", "eval_script"]
     if task.lists_tests:

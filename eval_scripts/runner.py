@@ -9,7 +9,7 @@ from typing import Any
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
-from eval_scripts.jobs import Failure, Job, Plan, Result
+from eval_scripts.jobs import BatchPlan, Failure, Job, Result
 from eval_scripts.out_folder import OutFolder
 from eval_scripts.warming import Warmer
 from eval_scripts.workers import work_through
@@ -29,7 +29,7 @@ class Runner:
     def __init__(
         self,
         pool: Pool,
-        plan: Plan,
+        plan: BatchPlan,
         out: OutFolder,
         *,
         workers: int,

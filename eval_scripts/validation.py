@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from enum import StrEnum
 
-from eval_scripts.jobs import GradingOptions, Job, Plan, Result
+from eval_scripts.jobs import BatchPlan, GradingOptions, Job, Result
 from eval_scripts.out_folder import OutFolder
 from eval_scripts.page import Entry, Tone, write_page
 from eval_scripts.predictions import GoldPatches
@@ -66,7 +66,7 @@ class Validation:
         self, tasks: TaskSet, ids: Sequence[str], repeats: int, options: GradingOptions
     ) -> None:
         gold = GoldPatches(tasks)
-        self.plan = Plan(
+        self.plan = BatchPlan(
             tasks,
             options,
             lambda name, trial: gold.patch(name) if "gold" in trial else "",

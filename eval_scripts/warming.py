@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from eval_scripts.jobs import Job, Plan
+from eval_scripts.jobs import BatchPlan, Job
 from pool_client import Pool, PoolError
 
 _HEAD_START = 0.2
@@ -15,7 +15,7 @@ _REFRESH = 5.0
 
 
 class Warmer:
-    def __init__(self, pool: Pool, plan: Plan, upcoming: Callable[[], list[Job]]) -> None:
+    def __init__(self, pool: Pool, plan: BatchPlan, upcoming: Callable[[], list[Job]]) -> None:
         """`upcoming` gives the jobs that the workers take next."""
         self._pool, self._plan, self._upcoming = pool, plan, upcoming
         self._changed = asyncio.Event()

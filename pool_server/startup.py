@@ -34,7 +34,7 @@ from pool_server.node.node import Node
 from pool_server.node.processes import Processes
 from pool_server.node.tasks import Tasks
 from pool_server.pool import calls
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.pool.store import Store
 from pool_server.records.journal import Journal
 from pool_server.runtime import Ability, Runtime, require
@@ -63,7 +63,7 @@ async def node_app(settings: Settings) -> AsyncIterator[web.Application]:
         parts.push_async_callback(runtime.close)
 
         tasks = Tasks(known, settings.allow_builds)
-        node = _assemble(settings, pool := Pool(settings, runtime, store), tasks)
+        node = _assemble(settings, pool := NodePool(settings, runtime, store), tasks)
         await node.journal.start()
         parts.push_async_callback(node.journal.stop)
         await pool.start()
@@ -113,7 +113,7 @@ def make_runtime(settings: Settings, pool_name: str) -> Runtime:
     return runtime
 
 
-def _assemble(settings: Settings, pool: Pool, tasks: Tasks) -> Node:
+def _assemble(settings: Settings, pool: NodePool, tasks: Tasks) -> Node:
     tokens = {
         f"SWE_POOL_{name.upper()}": getattr(settings, name)
         for name in ("token", "read_token", "node_token")
@@ -165,7 +165,7 @@ def _start_upkeep(node: Node, settings: RecordSettings) -> Background:
     return upkeep
 
 
-def _publish(pool: Pool) -> None:
+def _publish(pool: NodePool) -> None:
     metrics.LEASES.set_function(lambda: len(pool.leases.open))
     metrics.CONTAINERS.set_function(lambda: pool.slots.used)
     metrics.MAX_CONTAINERS.set(pool.slots.capacity)

@@ -165,4 +165,4 @@ class RecordSettings(Group):
 
 
 class PoolSettings(ImageSettings, WarmSettings, ContainerSettings, QueueSettings):
-    """The groups that `Pool` hands on to its parts."""
+    """The groups that `NodePool` hands on to its parts."""

@@ -8,7 +8,7 @@ from typing import Protocol, Self, TypeVar
 from pool_protocol.errors import OutcomeUnknown
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.fleet import Container
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.pool.slot import Slot
 from pool_server.runtime import Ability, require
 from pool_server.sandbox.login import Login
@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Workplace:
     """One container, for one run of the eval script."""
 
-    def __init__(self, pool: Pool, container: Container, cwd: str, env: dict[str, str]) -> None:
+    def __init__(self, pool: NodePool, container: Container, cwd: str, env: dict[str, str]) -> None:
         assert container.blueprint
         self._pool = pool
         self._key, self._leased_cwd = container.cache_key, container.blueprint.cwd
@@ -77,7 +77,7 @@ class Source(Protocol):
 class FreshContainers:
     """It waits out a short fault of the engine, and then begins the work again."""
 
-    pool: Pool
+    pool: NodePool
     slot: Slot
     blueprint: Blueprint
     cwd: str

@@ -16,7 +16,7 @@ from pool_server.grading.run import Trial
 from pool_server.grading.source import Work, Workplace
 from pool_server.grading.submission import Submission
 from pool_server.pool.blueprint import Blueprint
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.pool.slot import Slot
 from pool_server.runtime import ContainerSpec
 from pool_server.sandbox.channel import Job
@@ -41,7 +41,7 @@ def network_to_grade_on(spec: ContainerSpec, environment: Environment) -> str | 
 class InPlace:
     """A source of one container: that which is in the slot. There is no second try."""
 
-    pool: Pool
+    pool: NodePool
     slot: Slot
     first_made_from: Blueprint
     """What the lease began as, before any fork."""

@@ -12,7 +12,7 @@ from pool_server.background import Background
 from pool_server.config.node import LeaseSettings
 from pool_server.hosting.tunnels import NotListening, Tunnels
 from pool_server.pool.leases import Lease
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.runtime import ImageInfo, Stream
 from pool_server.sandbox.programs import program
 
@@ -22,7 +22,7 @@ _LAUNCH_TIMEOUT = 60
 
 
 class Hosting:
-    def __init__(self, pool: Pool, settings: LeaseSettings) -> None:
+    def __init__(self, pool: NodePool, settings: LeaseSettings) -> None:
         self._pool = pool
         self._settings = settings
         self._background = Background()

@@ -21,7 +21,7 @@ from pool_server.node.tasks import Tasks, require_prepared
 from pool_server.pool import handover
 from pool_server.pool.leases import Lease
 from pool_server.pool.planner import Plan
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.pool.terms import Phase, Terms
 from pool_server.records.journal import Journal
 
@@ -29,7 +29,7 @@ from pool_server.records.journal import Journal
 @dataclass(frozen=True)
 class Evaluations:
     settings: GradingSettings
-    pool: Pool
+    pool: NodePool
     tasks: Tasks
     leasing: Leasing
     processes: Processes

@@ -16,7 +16,7 @@ from pool_server.hosting.hosted import Hosting
 from pool_server.node.tasks import Tasks
 from pool_server.pool.leases import Lease
 from pool_server.pool.planner import Plan
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.pool.terms import Phase, Terms
 from pool_server.records.journal import Journal
 from pool_server.runtime import Ability, ImageInfo, require
@@ -28,7 +28,7 @@ _HEARTBEAT_PATIENCE = 1
 @dataclass(frozen=True)
 class Leasing:
     settings: LeaseSettings
-    pool: Pool
+    pool: NodePool
     tasks: Tasks
     hosting: Hosting
     journal: Journal

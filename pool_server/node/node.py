@@ -9,13 +9,13 @@ from pool_server.node.leasing import Leasing
 from pool_server.node.processes import Processes
 from pool_server.node.tasks import Tasks
 from pool_server.pool.calls import Calls
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.records.journal import Journal
 
 
 @dataclass(frozen=True)
 class Node:
-    pool: Pool
+    pool: NodePool
     calls: Calls
     tasks: Tasks
     leasing: Leasing

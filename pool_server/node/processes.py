@@ -11,7 +11,7 @@ from pool_protocol.errors import BadRequest
 from pool_server import metrics
 from pool_server.config.node import LeaseSettings
 from pool_server.pool.leases import Lease
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.pool.pristine import take_diff
 from pool_server.records.journal import Journal
 from pool_server.sandbox import commands
@@ -24,7 +24,7 @@ _TIME_IS_UP = "the lease's time_limit has passed: submit it"
 @dataclass(frozen=True)
 class Processes:
     settings: LeaseSettings
-    pool: Pool
+    pool: NodePool
     journal: Journal
 
     async def execute(self, request: wire.ExecRequest) -> wire.ExecResult:

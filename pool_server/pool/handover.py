@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from pool_protocol.errors import PoolFull
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.leases import Lease
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.pool.slot import Slot
 from pool_server.pool.terms import Phase
 from pool_server.runtime import Ability
@@ -19,7 +19,7 @@ _PARKED = "the pool had no second slot, so the lease kept its files but lost its
 
 @contextlib.asynccontextmanager
 async def slot(
-    pool: Pool, lease: Lease, blueprint: Blueprint, wait: float, *, for_good: bool
+    pool: NodePool, lease: Lease, blueprint: Blueprint, wait: float, *, for_good: bool
 ) -> AsyncIterator[tuple[Slot, list[str]]]:
     """A slot to grade in, and warnings. It is a second one if the lease has work to go on with.
 
@@ -46,7 +46,7 @@ async def slot(
 
 
 @contextlib.asynccontextmanager
-async def container(pool: Pool, lease: Lease) -> AsyncIterator[Slot]:
+async def container(pool: NodePool, lease: Lease) -> AsyncIterator[Slot]:
     """The lease's slot, for good, with the lease's own container in it."""
     pool.leases.require_container(lease)
     await pool.use(lease)  # Even if no agent came, it no longer counts as fresh.
@@ -58,7 +58,9 @@ async def container(pool: Pool, lease: Lease) -> AsyncIterator[Slot]:
         yield own
 
 
-async def _second_slot(pool: Pool, lease: Lease, blueprint: Blueprint, wait: float) -> Slot | None:
+async def _second_slot(
+    pool: NodePool, lease: Lease, blueprint: Blueprint, wait: float
+) -> Slot | None:
     """None if the pool stays full, and the lease can do without its container for a while."""
 
     def can_park() -> bool:
@@ -74,7 +76,9 @@ async def _second_slot(pool: Pool, lease: Lease, blueprint: Blueprint, wait: flo
 
 
 @contextlib.asynccontextmanager
-async def _taken(pool: Pool, lease: Lease, *, for_good: bool, park: bool) -> AsyncIterator[Slot]:
+async def _taken(
+    pool: NodePool, lease: Lease, *, for_good: bool, park: bool
+) -> AsyncIterator[Slot]:
     leases, terms, before = pool.leases, lease.terms, lease.terms.phase
     leases.enter(lease, Phase.SUBMITTED if for_good else Phase.GRADING)
     try:

@@ -39,7 +39,7 @@ _ROW = TypeAdapter(_Row)
 class Lease:
     terms: Terms
     container: Container
-    """Work in it only through `Pool.use`: in some phases it is gone, or holds hidden tests."""
+    """Work in it only through `NodePool.use`: in some phases it is gone, or holds hidden tests."""
     deadline: float = 0
     calls: int = 0
     """Calls in flight. Any one of them holds off expiry."""

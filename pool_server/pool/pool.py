@@ -38,7 +38,7 @@ _REMOVAL_GRACE = 120
 _MAX_COPIES = 8
 
 
-class Pool:
+class NodePool:
     def __init__(
         self,
         settings: PoolSettings,

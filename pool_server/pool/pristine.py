@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pool_protocol.errors import EngineUnavailable, OutcomeUnknown, PoolError, PoolFull, TooLarge
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.leases import Lease
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.runtime import Ability
 from pool_server.sandbox.outside import diff_of_copy
 from pool_server.sandbox.patches import PatchRejected
@@ -20,7 +20,7 @@ INSIDE_HEAD_START = 10
 _TIME_TO_REWRITE = 10
 
 
-async def take_diff(pool: Pool, lease: Lease, cwd: str, wait: float) -> str:
+async def take_diff(pool: NodePool, lease: Lease, cwd: str, wait: float) -> str:
     """Raises `Wrecked` or `TooLarge` only where the agent is to blame that there is no patch."""
     container, terms = await pool.use(lease), lease.terms
     base = await pool.cache.leased_base(terms.cache_key, cwd, terms.blueprint.cwd)
@@ -40,7 +40,7 @@ async def take_diff(pool: Pool, lease: Lease, cwd: str, wait: float) -> str:
 
 @dataclass(frozen=True)
 class _Diff:
-    pool: Pool
+    pool: NodePool
     blueprint: Blueprint
     sandbox: Sandbox
     base: Base

@@ -15,7 +15,7 @@ from pool_server import metrics
 from pool_server.background import Background
 from pool_server.config.node import RecordSettings
 from pool_server.pool.leases import Lease
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.records import activity, entries, queries
 from pool_server.records.archive import Archive
 from pool_server.records.entries import Graded, Happening
@@ -31,7 +31,7 @@ _PATCH_PREAMBLE = 256
 
 
 class Journal:
-    def __init__(self, pool: Pool, settings: RecordSettings, tokens: dict[str, str]) -> None:
+    def __init__(self, pool: NodePool, settings: RecordSettings, tokens: dict[str, str]) -> None:
         self._pool = pool
         self._ttl = settings.record_ttl
         self._writer = Writer(Archive(pool.store.folder, self._ttl, settings.record_budget))

@@ -45,7 +45,7 @@ class StaleLogin(Exception):
 
 
 @dataclass(slots=True)
-class Result:
+class ProgramResult:
     """What one of our own programs did."""
 
     status: int
@@ -165,7 +165,7 @@ class Sandbox:
         user: str | None = None,
         limit: int = 1 << 20,
         timeout: float = PROGRAM_TIMEOUT,
-    ) -> Result:
+    ) -> ProgramResult:
         """Run programs from `shell/`, untouched by whatever the container's profile does."""
         stdout, stderr = Capture(limit), Capture(4000)
         # In a subshell, `exit` does not read ~/.bash_logout.
@@ -178,7 +178,7 @@ class Sandbox:
         if ending.status >= KILLED:
             await self.prove_alive()
             raise self.fault(f"the pool's {names[-1]} step was killed in the container")
-        return Result(ending.status, stdout, stderr.text().strip())
+        return ProgramResult(ending.status, stdout, stderr.text().strip())
 
     async def prove_alive(self) -> None:
         """As a container is killed its processes die in no fixed order, and a script can see its

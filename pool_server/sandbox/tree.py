@@ -8,7 +8,7 @@ from typing import Self
 
 from pool_protocol.errors import BadRequest, EngineUnavailable, TooLarge
 from pool_server.sandbox.patches import PatchRejected, is_text, prefer_text
-from pool_server.sandbox.sandbox import PROGRAM_TIMEOUT, Result, Sandbox, Wrecked
+from pool_server.sandbox.sandbox import PROGRAM_TIMEOUT, ProgramResult, Sandbox, Wrecked
 
 MAX_DIFF = 48 << 20
 DIFF_TIMEOUT = 40
@@ -137,7 +137,7 @@ class Tree:
         *args: str,
         limit: int = 1 << 20,
         timeout: float = PROGRAM_TIMEOUT,
-    ) -> Result:
+    ) -> ProgramResult:
         archive = self._base.archive
         return await self._sandbox.run_program(
             ["git", name],
@@ -150,7 +150,7 @@ class Tree:
         )
 
 
-def _checked(done: Result, doing: str) -> Result:
+def _checked(done: ProgramResult, doing: str) -> ProgramResult:
     if done.status == _UNFIT or ("Permission denied" in done.message and done.status):
         raise BadRequest(f"cannot {doing}: {done.message}")
     if done.status != 0:

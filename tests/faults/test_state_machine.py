@@ -15,7 +15,7 @@ from pool_protocol.task import Environment
 from pool_server.config.settings import Settings
 from pool_server.pool import handover
 from pool_server.pool.blueprint import Blueprint
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.pool.terms import Phase, Terms
 from pool_server.runtime import ContainerSpec
 from tests.faults.kit import Api, Census, hang_up
@@ -55,7 +55,7 @@ class Walk:
     async def start(self):
         settings = Settings(max_containers_per_node=CAP, warm_ttl=30, max_queue=5)
         self.life = Life(self.engine)
-        self.pool = Pool(settings, self.life, InlineStore(self.folder, self.life), self.now)
+        self.pool = NodePool(settings, self.life, InlineStore(self.folder, self.life), self.now)
         self.inherited = set(self.engine.running)
         self.promised = {
             id: self.now() + TTL for id, end in self.promised.items() if end > self.now()

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from pool_protocol.errors import LeaseNotFound
 from pool_protocol.openenv import SweState
 from pool_server.background import Background
-from pool_server.pool.pool import Pool
+from pool_server.pool.pool import NodePool
 from pool_server.pool.store import StateUnavailable
 from pool_server.pool.terms import Phase
 
@@ -59,7 +59,7 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: NodePool) -> None:
         self._pool = pool
         self._background = Background()
         self._known: dict[str, Session] = {}
