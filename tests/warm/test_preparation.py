@@ -27,7 +27,7 @@ def task_of(image, word):
 async def test_tasks_share_an_images_warm_containers_and_make_no_layer(own_pool, slim_image):
     server, pool = own_pool("--max-containers-per-node", 2, "--warm-per-image", 0)
     one, two = task_of(slim_image, "one"), task_of(slim_image, "two")
-    assert await pool.prewarm(count=2, **one.environment.model_dump()) == 2
+    assert await pool.prewarm(None, 2, task=one) == 2
     async with (
         pool.lease(task=one) as first,
         pool.lease(task=two) as second,
