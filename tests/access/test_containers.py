@@ -174,5 +174,6 @@ async def test_an_episode_runs_under_gvisor(engine, start_pool, plain_image):
         assert (await box.exec("setsid sleep 99 & sleep 99", timeout=1)).timed_out
         assert (await box.exec("pgrep sleep")).output == ""
         await box.exec("sed -i 's/a + b/b + a/' calc.py")
-        assert (await box.submit(marked(PYTEST))).resolved
-    assert (await pool.evaluate(WRONG, marked(PYTEST), image=plain_image)).outcome == "tests_failed"
+        assert (await box.submit(marked(PYTEST), **LISTS)).resolved
+    wrong = await pool.evaluate(WRONG, marked(PYTEST), image=plain_image, **LISTS)
+    assert wrong.outcome == "tests_failed"
