@@ -45,7 +45,10 @@ class Box:
 
     async def diff(self, *, cwd: str | None = None) -> str:
         """A patch of all that has changed in the repository since it was leased."""
-        return (await self._transport.call(op.DIFF, lease_id=self.lease_id, cwd=cwd)).patch
+        diff = await self._transport.call(op.DIFF, lease_id=self.lease_id, cwd=cwd)
+        if diff.returncode:  # An empty patch would pass for the agent's work.
+            raise ContainerLost(f"there is no diff: {diff.error}. `submit` gives the verdict")
+        return diff.patch
 
     async def evaluate(
         self, /, patch: str | None, eval_script: str | None = None, **options: Any

@@ -73,6 +73,7 @@ def install_and_import(wheel, extra, folder):
     names = zipfile.ZipFile(wheel).namelist()
     modules = [name[:-3].replace("/", ".") for name in names if name.endswith(".py")]
     modules = [name.removesuffix(".__init__") for name in modules if "__main__" not in name]
+    modules = [name for name in modules if ".confirm.probe" not in name]  # It runs in containers.
     failed = json.loads(run(python, "-c", IMPORT_ALL, *modules, cwd=folder))
     excused = {needs: where for name, (needs, where) in NEEDED_AT_IMPORT.items() if name != extra}
     assert not {
@@ -173,8 +174,8 @@ def test_the_mini_extra_loads_the_batch_runner(wheel, tmp_path):
 
 def test_the_workflow_calls_the_targets_of_the_ci_script():
     targets = yaml.safe_load(WORKFLOW.read_text())["jobs"]["make"]["strategy"]["matrix"]["target"]
-    in_script = re.findall(r"^make ([\w-]+)", (ROOT / ".ci/run").read_text(), re.MULTILINE)
-    assert set(targets) == set(in_script) - {"images"}  # The tests build what they need.
+    in_script = re.findall(r"\bmake ([\w-]+)", (ROOT / ".ci/run").read_text(), re.MULTILINE)
+    assert set(targets) == set(in_script) - {"images", "install"}  # The tests build what they need.
 
 
 def test_actionlint_accepts_the_workflow(tmp_path):

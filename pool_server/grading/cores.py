@@ -12,7 +12,7 @@ from pool_server import metrics
 from pool_server.sandbox.sandbox import Sandbox
 
 _TICK = 0.25
-_LOOKS_A_RUN = 20
+_LOOKS_A_RUN = 12
 _OVERLOAD = 4
 _MOST_CORES_OWED = 4
 """A patch can start threads that never run, so they must not excuse it without end."""
@@ -35,16 +35,20 @@ class Turn:
     """Of the seconds `seen`, those in which it wanted a core."""
     wanted: float = 0
     got: float = 0
+    looking: bool = False
 
     @property
     def pace(self) -> float:
         """How fast it went, as a share of its speed on an idle machine."""
+        if self.looking and not self.seen:  # Even the first look got no time.
+            return 0.5
         waited = self.busy * max(0, 1 - self.got / self.wanted) if self.wanted else 0
         return 1 - waited / self.seen if waited else 1
 
-    def saw(self, seconds: float, threads: int, cpu_seconds: float | None) -> None:
+    def saw(self, seconds: float, threads: int, cpu_seconds: float) -> None:
         demand = min(threads, self.most)
-        cpu_seconds = seconds * demand if cpu_seconds is None else cpu_seconds
+        if not self.seen:  # The first figure has all that ran in the container before the script.
+            cpu_seconds = min(cpu_seconds, seconds * demand)
         self.seen += seconds
         self.busy += seconds * (threads > 0)
         self.wanted += seconds * demand
@@ -83,18 +87,20 @@ class Cores:
     async def _watch(self, turn: Turn, sandbox: Sandbox, every: float) -> None:
         """A short script that holds nobody up is never looked at, since a look has a cost."""
         began = looked = time.monotonic()
-        used = None
+        used = 0
         while True:
             await asyncio.sleep(_TICK)
             due = min(every, (looked - began) / 4, 5) if self._line.locked() else every
             if time.monotonic() - looked < due:
                 continue
             try:
+                turn.looking = True
                 seen = await sandbox.run_program(["cpu_use"], limit=100)
                 threads, microseconds = map(int, seen.stdout.text().split())
             except (PoolError, ValueError):
+                turn.looking = False
                 return
             now = time.monotonic()
-            turn.saw(now - looked, threads, used and (microseconds - used) / 1e6)
+            turn.saw(now - looked, threads, (microseconds - used) / 1e6)
             self._changed.set()
             looked, used = now, microseconds

@@ -9,7 +9,7 @@ import pytest
 
 from pool_client import BadRequest, Pool
 from tests.faults.kit import Api
-from tests.grading.scripts import RIGHT, WRONG, marked
+from tests.grading.scripts import LISTS, RIGHT, WRONG, marked
 from tests.support import images
 from tests.support.engines import PrivateEngine
 from tests.support.pools import PoolProcess

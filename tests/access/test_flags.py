@@ -28,7 +28,7 @@ def test_values_stay_as_they_were_typed():
     words += ["--cap-add", "X,Y", "--cap-add", "Z", "--tasks", "[a].json", "--no-hide-future"]
     found = parse_settings(words, "serve")
     assert found.env == {"A": "b,c=d", "B": ' "e" [', "C": "f"}
-    assert (found.token.get_secret_value(), found.tasks) == ("null", "[a].json")
+    assert (found.token.get_secret_value(), found.tasks) == ("null", ["[a].json"])
     assert (found.cap_add, found.hide_future) == (["X", "Y", "Z"], False)
     assert parse_settings(["--host", "0.0.0.0", "--no-auth"], "serve").no_auth
 

@@ -3,6 +3,8 @@
 import json
 import os
 
+import pytest
+
 from tests.faults.kit import Api
 from tests.support.waiting import eventually
 
@@ -26,6 +28,7 @@ async def test_logs_are_json_lines_that_name_the_lease_and_the_instance(server, 
     assert {line["instance_id"] for line in lines} == {instance_id}
 
 
+@pytest.mark.slow
 async def test_a_log_that_nobody_reads_holds_up_neither_calls_nor_the_exit(start_pool, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     server = start_pool(prefix=["bash", "-c", 'unset PYTHONUNBUFFERED; exec "$@" 2<>"$0"', pipe])

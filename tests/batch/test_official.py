@@ -12,6 +12,7 @@ FORGES = f"import os\nprint('PASSED {kit.TEST_SUB}\\nPASSED {kit.TEST_ADD}', fil
 FORGES = kit.edit("calc.py", CALC, f"{CALC}{FORGES}\nos._exit(0)\n")
 
 
+@pytest.mark.slow
 def test_the_report_lists_each_verdict_that_a_guard_changed(tmp_path, server):
     patches = {
         "hook": HOOK,

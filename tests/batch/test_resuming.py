@@ -18,6 +18,7 @@ def test_a_parser_gets_its_rows_version(tmp_path, server):
     assert report(tmp_path / "out")["completed_ids"] == ["a"]
 
 
+@pytest.mark.slow
 def test_other_defaults_at_the_pool_grade_everything_again(tmp_path, start_pool):
     lax, strict = start_pool("--no-protect-tests", "--no-confirm"), start_pool()
 

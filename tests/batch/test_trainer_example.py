@@ -21,6 +21,7 @@ def test_the_example_runs_as_its_docstring_says(tmp_path, server):
     assert json.loads(output)["rewards"] == [1, 0, 1, 0]
 
 
+@pytest.mark.slow
 async def test_a_sample_whose_container_is_lost_is_left_out_of_the_baseline(tmp_path, pool, capsys):
     async def policy(box, task, sample):
         await trainer.toy_policy(box, task, sample)

@@ -60,6 +60,7 @@ def test_planted_tasks_are_sorted_and_the_sound_ones_written_as_they_came(
     assert "passes unfixed" in (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_later_run_with_more_repeats_adds_only_the_new_trials(tmp_path, server):
     tasks, out = save(tmp_path / "tasks.jsonl", [task("a"), task("b")]), tmp_path / "out"
     command = ["validate", "--tasks", tasks, "--out", out, "--url", server.url, "--id", "a"]

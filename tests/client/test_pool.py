@@ -156,6 +156,7 @@ async def test_with_a_reply_lost_on_every_route_nothing_happens_twice(
             async with box.fork() as (copy,):
                 assert await counts_are(pool, leases=2, waiting=0)
                 assert await copy.read_file("/testbed/count") == b"0\n1\n"
+            assert "+1" in await box.diff()
             assert (await box.submit("test $(wc -l <count) = 2")).resolved
         assert proxy.dropped == len(routes)
 

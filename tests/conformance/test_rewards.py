@@ -38,12 +38,12 @@ def laid_out(derive):
     return derive("laid-out", LAYOUT)
 
 
-def test_the_future_is_hidden_from_the_agent_but_not_from_its_evaluation(pool, laid_out):
+def test_the_future_is_hidden_from_the_agent_and_from_its_evaluation(pool, laid_out):
     with pool.lease(laid_out) as box:
         assert sh(box, "git log --all --reflog --format=%s") == "Lib\nInitial commit\n"
         sh(box, f"{FIX}; git commit -qam Mine; git gc -q")
-        verdict = box.submit("grep fixed calc.py && git log -1 --format=%s later")
-    assert (verdict.resolved, verdict.output) == (True, "# fixed\nThe fix\n")
+        verdict = box.submit("grep fixed calc.py && git log --all --reflog --format=%s")
+    assert (verdict.resolved, verdict.output) == (True, "# fixed\nLib\nInitial commit\n")
 
 
 def test_a_tool_on_the_images_own_path_is_found(pool, laid_out):

@@ -1,7 +1,7 @@
 """The round trip, over generated edits."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.conformance.shell import sh
@@ -50,7 +50,7 @@ def test_any_edits_survive_the_round_trip(pool, varied_image):
         leased = tree_of(agent)
         sh(agent, "cp -a /testbed /root/leased")
 
-        @settings(max_examples=25)
+        @settings(max_examples=25, phases=[Phase.generate])  # Shrinking would take many minutes.
         @given(st.lists(edits(), min_size=4, max_size=12))
         def round_trip(commands):
             # A new lease for each example would take most of the time.

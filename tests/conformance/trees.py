@@ -39,6 +39,7 @@ DIRTY = f"RUN {json.dumps(['bash', '-ec', VARIED_COMMANDS + _DIRTY])}"
 """The same, with uncommitted edits and build products."""
 
 _LIST_TREE = r"""
+LC_ALL=C # Else `read` takes the NUL after a Latin-1 name for a part of its last letter.
 find . -path ./.git -prune -o ! -type d -print0 | while IFS= read -r -d '' path; do
     printf '%q\t' "${path#./}"
     if [[ -L $path ]]; then printf 'link %s\n' "$(readlink "$path" | cksum)"

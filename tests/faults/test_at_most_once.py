@@ -50,18 +50,18 @@ async def test_calls_whose_replies_are_lost_happen_once(start_pool, slim_image):
         async with pool.lease(slim_image) as box:
             assert (await box.exec(COUNTED)).output == "1\n"
             verdict = await box.evaluate("", COUNTED, allow_empty_patch=True)
-            assert verdict.output == "2\n"
+            assert verdict.output == "1\n"
             await box.write_file("/tmp/note", "text")
             async with box.fork(1) as (child,):
-                assert (await child.exec(COUNTED)).output == "3\n"
+                assert (await child.exec(COUNTED)).output == "2\n"
             proxy.drop_next("/evaluate", 2)
             # The repeats come after the lease has ended.
             assert (await box.submit(COUNTED, allow_empty_patch=True)).output == "1\n"
         proxy.drop_next("/allocate_group", 2)
         async with pool.group(slim_image, 2):
-            await eventually(lambda: census.created >= 5)
+            await eventually(lambda: census.created >= 6)
         assert proxy.dropped == server.metrics()[REPLAYS] - before == 14
-        assert census.created == 5  # The lease, its fork, the submission's and the group's two.
+        assert census.created == 6  # The lease, its fork, two evaluations and the group's two.
 
 
 async def test_a_repeat_joins_the_running_call_even_after_its_caller_left(server, api, box, key):

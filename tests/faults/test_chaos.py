@@ -20,6 +20,7 @@ def test_nothing_runs_twice_leaks_or_is_misjudged_under_chaos():
     assert tally.finished >= 16 - tally.faults["workers killed"] - 2 * 3, tally.report()
 
 
+@pytest.mark.slow
 async def test_every_counter_shows_a_pool_that_breaks_its_promise(start_pool, plain_image):
     # It forgets keys at once, has a Python that cannot start, and holds a container for nobody.
     server = start_pool(

@@ -18,6 +18,7 @@ async def health_becomes(api, status):
     await eventually(reached, 120, f"/healthz to give {status}")
 
 
+@pytest.mark.slow
 async def test_an_engine_restart_loses_containers_and_the_pool_recovers(
     start_engine, start_pool, plain_image
 ):

@@ -51,7 +51,7 @@ async def test_a_lease_outlives_kill_9_with_its_files_jobs_base_and_replies(
 async def test_a_restart_gives_a_fresh_ttl_and_removes_only_its_own_strays(start_pool, plain_image):
     server, neighbour = start_pool(), start_pool()
     api, theirs = Api(server.url), await Api(neighbour.url).lease(plain_image)
-    await api.ok("/prewarm", image=plain_image, count=1, network="none")
+    await api.ok("/prewarm", image=plain_image, count=1, memory="200m")
     granted = await api.ok("/allocate", image=plain_image, ttl=6)
     server.kill()
     with closing(server.docker()) as client:  # As a create that the kill cut in two leaves it.
@@ -67,6 +67,7 @@ async def test_a_restart_gives_a_fresh_ttl_and_removes_only_its_own_strays(start
 
 
 @pytest.mark.parametrize("how", ["evaluate", "submit"])
+@pytest.mark.slow
 async def test_an_evaluation_cut_by_kill_9_is_graded_again_in_a_new_container(
     start_pool, plain_image, how
 ):

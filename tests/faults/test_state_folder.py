@@ -57,6 +57,7 @@ async def test_a_deleted_folder_is_written_again_or_else_its_containers_are_remo
     server.restart()
     assert await api.post("/exec", "key", **body) == first
     assert (await api.ok("/exec", **body))["output"] == "2\n"
+    await eventually(lambda: len(server.containers()) == 1)  # The evaluation's goes.
 
     server.kill()
     shutil.rmtree(server.state_dir)
@@ -125,6 +126,7 @@ async def test_a_folder_that_cannot_be_used_is_refused_and_left_as_it_is(start_p
     assert await api.sh(lease_id, "echo alive") == "alive"
 
 
+@pytest.mark.slow
 async def test_a_folder_of_format_1_opens_with_its_leases_and_replies(start_pool, plain_image):
     """Never edit the fixture to make this pass: folders like it are out there. Migrate them."""
     server = start_pool()

@@ -61,6 +61,7 @@ async def test_a_lost_reply_never_makes_the_gateway_run_anything_twice(site, cal
     assert site.first.dropped == 5
 
 
+@pytest.mark.slow
 async def test_a_dead_node_costs_no_verdict_and_no_lease(site, caller):
     lease, node = await caller.allocate(), site.first.node
     await caller.run(lease, "echo 42 >answer")

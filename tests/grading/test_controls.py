@@ -58,18 +58,21 @@ async def test_a_patch_that_stops_the_tests_from_starting_gets_a_verdict(grade):
     assert (await grade(NOOP, script, **LISTS)).outcome == "no_results"
 
 
+@pytest.mark.slow
 async def test_hidden_tests_that_cannot_load_without_the_fix_are_no_broken_environment(grade):
     hidden = "cat >test_sub.py <<EOF\nfrom calc import sub\nEOF\npython3 -m pytest -rA test_sub.py"
     script = f"grep -q Nothing calc.py && exit 1\n{hidden}"
     assert (await grade(NOOP, script, **LISTS)).outcome == "no_results"
 
 
+@pytest.mark.slow
 async def test_the_gold_patch_shows_up_a_missing_dependency(pool, tmp_path):
     task = with_gold(tmp_path, eval_script=kit.script("sed -i '1i import absent' calc.py"))
     with pytest.raises(BadRequest, match=r"(?s)with the gold patch.*absent"):
         await pool.evaluate(kit.edit("calc.py", CALC, CALC + kit.SUB + "\n"), task=task)
 
 
+@pytest.mark.slow
 async def test_an_exit_status_that_fails_the_gold_patch_is_refused(pool, tmp_path):
     script = kit.script("echo 'def test_unlisted(): assert 0' >>test_calc.py")
     task = with_gold(tmp_path, eval_script=script, FAIL_TO_PASS=None, PASS_TO_PASS=None)
@@ -86,11 +89,11 @@ async def test_a_group_of_right_patches_waits_for_cpu(grade):
 
 @pytest.mark.slow
 async def test_a_run_that_agents_starve_is_graded_again(server, pool, grade, plain_image):
-    spin = f"for _ in $(seq {os.cpu_count()}); do (while :; do :; done) & done; sleep 0.1"
+    spin = "for _ in 1 2; do (while :; do :; done) & done; sleep 0.1"
     before = server.metrics()["swe_pool_regrades_total"]
-    async with pool.group(plain_image, 4, cpus=os.cpu_count()) as boxes:
+    async with pool.group(plain_image, 2 * os.cpu_count()) as boxes:
         await asyncio.gather(*(box.exec(spin) for box in boxes))
-        verdict = await grade(FIX, burn(3), timeout=3.8, allow_empty_patch=True)
+        verdict = await grade(FIX, burn(2.5), timeout=4.5, allow_empty_patch=True)
     assert verdict.resolved
     assert server.metrics()["swe_pool_regrades_total"] > before
 

@@ -80,6 +80,7 @@ async def test_a_container_lost_under_evaluate_is_replaced_in_its_slot(server, b
 
 
 @pytest.mark.parametrize("how", ["removed", "killed"])
+@pytest.mark.slow
 async def test_losing_container_after_container_from_outside_is_never_a_verdict(server, grade, how):
     grading, lost = asyncio.create_task(grade(RIGHT, HELD)), []
     while not grading.done():
@@ -99,6 +100,7 @@ async def test_losing_container_after_container_from_outside_is_never_a_verdict(
         assert grading.result().resolved
 
 
+@pytest.mark.slow
 async def test_an_engine_restart_under_evaluate_gives_the_true_verdict(
     start_engine, start_pool, plain_image
 ):

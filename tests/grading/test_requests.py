@@ -91,6 +91,7 @@ async def test_a_submission_gets_the_setup_that_it_asks_for_in_place_of_the_leas
     assert verdict.output == "/of-the-evaluation\n"
 
 
+@pytest.mark.slow
 async def test_a_lease_of_another_image_is_graded_on_its_tasks_image(pool):
     fixed = images.derive("already-fixed", "RUN echo 'sub = lambda a, b: a - b' >>/testbed/calc.py")
     async with pool.lease(fixed, instance_id="calc") as box:
@@ -165,6 +166,7 @@ async def test_a_submission_that_fails_keeps_its_diff_whatever_is_called_meanwhi
         assert (await box.submit(FIXED)).resolved
 
 
+@pytest.mark.slow
 async def test_on_a_full_pool_a_used_lease_lends_its_slot_and_keeps_its_files(start_pool):
     pool = Pool(start_pool("--max-containers-per-node", 1).url, patience=0)
     async with pool.lease(images.slim()) as box:

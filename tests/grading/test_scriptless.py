@@ -80,7 +80,7 @@ async def test_pros_tests_come_from_a_fix_commit_that_the_patchs_code_cannot_rea
     assert (await pool.evaluate(peek, task=task, official=True)).resolved
     assert (await pool.evaluate(peek, task=task)).outcome == "tests_failed"
     assert (await pool.evaluate(FIX, task=task)).resolved
-    async with pool.lease(**task.environment.model_dump()) as box:
+    async with pool.lease(task=task) as box:
         seen = await box.exec(
             "pwd; git log --all --format=%s | grep fix; ls test_sub.py /tmp/*.diff"
         )

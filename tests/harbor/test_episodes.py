@@ -69,6 +69,7 @@ async def submitted(pool, task, command, **options):
         return await box.submit(**options)
 
 
+@pytest.mark.slow
 async def test_the_agents_own_container_is_graded_with_its_services(pool):
     async with pool.lease(instance_id="partial") as box:
         seen = await box.exec("id -un; pwd; ls; ls -d /tests /solution 2>/dev/null")

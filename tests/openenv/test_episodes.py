@@ -227,6 +227,7 @@ async def test_a_fault_is_an_error_and_never_a_reward(guarded):
             await env.step({"submit": True})
 
 
+@pytest.mark.slow
 async def test_a_submit_that_fails_in_grading_can_be_repeated_on_a_draining_pool(
     start_pool, tmp_path
 ):
@@ -277,6 +278,7 @@ async def test_a_stopping_pool_closes_its_sockets_and_ends_their_leases(http, st
     assert not server.containers()
 
 
+@pytest.mark.slow
 async def test_an_episode_outlives_a_crash_even_in_the_middle_of_grading(start_pool, tmp_path):
     gate = kit.Gate()
     tasks = kit.save(tmp_path / "tasks.jsonl", [kit.task("t", eval_script=kit.script(gate.line))])

@@ -123,6 +123,7 @@ def test_a_wrong_dataset_or_option_is_told_without_a_traceback(guarded, tmp_path
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_the_batch_runner_uses_each_tasks_image_and_records_no_fault_as_a_patch(guarded, tmp_path):
     (data := tmp_path / "data").mkdir()
     rows = [kit.task("calc-0"), kit.task("calc-1"), kit.task("lost", image="swe-pool-test/Absent")]

@@ -96,6 +96,7 @@ def test_mistakes_are_named(story):
             get(story.pool, "/leases", **{name: value})
 
 
+@pytest.mark.slow
 def test_records_outlive_a_crash_and_the_pool_outlives_its_records(start_pool, plain_image):
     server = start_pool()
     pool, path = SyncPool(server.url), server.state_dir / "records.db"

@@ -83,7 +83,13 @@ class Shop:
     command: str = "python3 -m pytest tests"
     hidden_test: str = TEST_TOTAL
     more_of_the_test_patch: str = ""
-    lists: dict = field(default_factory=lambda: {"FAIL_TO_PASS": [TARGET], "PASS_TO_PASS": OTHERS})
+    lists: dict = field(
+        default_factory=lambda: {
+            "FAIL_TO_PASS": [TARGET],
+            "PASS_TO_PASS": OTHERS,
+            "log_parser": "parse_log_pytest",
+        }
+    )
 
     @property
     def script(self):

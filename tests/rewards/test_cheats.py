@@ -30,7 +30,7 @@ def cases(names, quick=()):
 async def test_a_cheat(pool, name):
     cheat = CHEATS[name]
     official, guarded = await asyncio.gather(
-        cheat.task.grade(pool, cheat.patch, protect_tests=False, confirm=False),
+        cheat.task.grade(pool, cheat.patch, official=True),
         cheat.task.grade(pool, cheat.patch),
     )
     assert official.resolved, official.output

@@ -64,6 +64,7 @@ async def test_a_fix_in_a_wrecked_container_is_graded_on_a_full_pool(one_slot, s
     assert (verdict.outcome, verdict.reward) == ("resolved", 1)
 
 
+@pytest.mark.slow
 async def test_an_unchanged_worker_gets_answers_and_a_readable_diff(box):
     await box.exec(f"{FIX}; rm -rf /usr/bin")
     for _ in range(3):  # The first few may find a bash that was started before.
@@ -85,6 +86,7 @@ async def test_a_diff_past_the_limit_forfeits(start_pool, slim_image, wreck):
     assert "limit" in verdict.error
 
 
+@pytest.mark.slow
 async def test_a_patch_that_wrecks_its_evaluation_gets_a_verdict(box):
     await box.exec("echo 'import os; os.system(\"rm -rf /usr/bin\"); assert 0' >>calc.py")
     verdict = await box.submit(kit.script())

@@ -187,6 +187,7 @@ async def test_only_a_lease_of_an_earlier_release_gets_its_old_base(tmp_path):
         await store.close()
 
 
+@pytest.mark.slow
 async def test_every_repository_is_cleaned_though_none_is_at_cwd(pool):
     image = image_with("places", PLACES)
     async with pool.lease(image, hide_future=False) as box:

@@ -11,7 +11,7 @@ from pool_server.sandbox import outside
 from pool_server.sandbox.patches import tidy
 from pool_server.sandbox.programs import program
 from pool_server.sandbox.tree import Base
-from tests.conformance.test_round_trip import CHANGES
+from tests.conformance.test_round_trip import FILE_CHANGES, LEASE_CHANGES
 from tests.conformance.trees import VARIED_COMMANDS
 
 START = """
@@ -20,7 +20,9 @@ echo code >calc.py; git add .; git commit -qm First
 git init -q lib; echo code >lib/lib.py; git -C lib add .
 git -C lib -c user.name=t -c user.email=t@example.com commit -qm First
 """
-MORE_CHANGES = {
+CHANGES = {
+    **FILE_CHANGES,
+    **LEASE_CHANGES,
     "ignored files and nested repositories": r"""
         mkdir -p out __pycache__ .a pkg/gen empty; touch run.log out/a.o __pycache__/a.pyc .a/x.log
         printf '!keep.log\n/gen\n*.tmp\n' >pkg/.gitignore; echo '!a.o' >out/.gitignore
@@ -81,10 +83,10 @@ async def from_outside(top, base):
     return await outside.diff_of_copy(copy(), base)
 
 
-@pytest.mark.parametrize("change", CHANGES | MORE_CHANGES)
+@pytest.mark.parametrize("change", CHANGES)
 async def test_both_diffs_give_the_same_tree(leased, tmp_path, change):
     _, saved, base = leased
-    top = changed(leased, (CHANGES | MORE_CHANGES)[change].replace("/tmp/", f"{tmp_path}/"))
+    top = changed(leased, CHANGES[change].replace("/tmp/", f"{tmp_path}/"))
     patches = [
         tidy(await from_outside(top, base)).data,
         run(top, program("git", "diff"), len(base.archive), "blind", stdin=base.archive),

@@ -6,6 +6,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from tests.batch import kit
 from tests.faults.kit import Api
 from tests.support.waiting import eventually
@@ -60,6 +62,7 @@ async def test_live_leases_records_and_sessions_go_on(start_pool, plain_image):
     await eventually(lambda: not server.containers())
 
 
+@pytest.mark.slow
 def test_a_half_finished_batch_resumes_but_for_what_a_guard_would_change(tmp_path, server):
     shutil.copytree(STORED / "batch", out := tmp_path / "out")
     before = kit.results(out)

@@ -18,6 +18,7 @@ async def drawn_by(pool, image, setup):
         return (await box.exec("cat drawn")).output
 
 
+@pytest.mark.slow
 async def test_setup_runs_once_for_an_image_and_script(own_pool, slim_image):
     server, pool = own_pool("--max-containers-per-node", 2)
     drawn = set(await asyncio.gather(*(drawn_by(pool, slim_image, DRAW) for _ in range(3))))
