@@ -30,6 +30,8 @@ LOOKING_AROUND = [
     "which python",
     "tail -5 setup.py",
 ]
+# The docker command's episodes have no guards, so the target is for a pool that does the same work.
+UNGUARDED = ("--no-hide-future", "--no-protect-tests", "--no-confirm", "--eval-network", "bridge")
 REAL_TASK = "sympy__sympy-23950"
 
 
@@ -102,7 +104,7 @@ async def leasing(pool, image):
     return [warm, close, cold]
 
 
-async def episodes(comparison, rounds, image, last_command, script, **grading):
+async def episodes(comparison, rounds, image, last_command, script, flags=(), **grading):
     """Each round has a new server with its default warming, which has never seen the image."""
     commands = [*(LOOKING_AROUND * 2)[:19], last_command]
 
@@ -116,10 +118,19 @@ async def episodes(comparison, rounds, image, last_command, script, **grading):
     for _ in range(rounds):
         four = (docker_cli.episode(image, commands, script) for _ in range(4))
         await comparison.baseline.time(asyncio.gather(*four))
-        with PoolProcess("--warm-per-image", 4, "--on-exit", "remove") as server:
+        with PoolProcess("--warm-per-image", 4, "--on-exit", "remove", *flags) as server:
             async with Pool(server.url) as pool:
                 await comparison.pool.time(asyncio.gather(*(episode(pool) for _ in range(4))))
     return comparison
+
+
+async def short_episodes(image):
+    work = image, "echo '# edited' >> setup.py", "grep -q edited setup.py"
+    bare = Comparison("4 episodes from a cold pool, guards off", 6, 10)
+    return [
+        await episodes(bare, 3, *work, UNGUARDED, allow_empty_patch=True),
+        await episodes(Comparison("  with the guards, as by default"), 3, *work),
+    ]
 
 
 async def real_episodes(server):
@@ -132,7 +143,7 @@ async def real_episodes(server):
             return []
     fix = f"printf %s {shlex.quote(task['patch'])} | git apply"
     lists = {name: task[name] for name in ("FAIL_TO_PASS", "PASS_TO_PASS", "log_parser")}
-    comparison = Comparison("  with a real task's script")
+    comparison = Comparison("  with them, and a real task's script")
     return [await episodes(comparison, 2, task["image"], fix, task["eval_script"], **lists)]
 
 
@@ -167,9 +178,7 @@ async def run():
             rows += await leasing(pool, conda)
             layers = await where_the_time_goes(pool, conda)
             ours, theirs = await commands_a_second(pool, conda)
-        four = Comparison("4 episodes at once from a cold pool", 6, 10)
-        edit = "echo '# edited' >> setup.py"
-        rows.append(await episodes(four, 3, conda, edit, "grep -q edited setup.py"))
+        rows += await short_episodes(conda)
         rows += await real_episodes(server)
     show(rows)
     print(f"\nCommands a second over 16 leases: {ours:.0f}, against {theirs:.1f} by docker exec")

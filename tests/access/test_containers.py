@@ -9,7 +9,7 @@ import pytest
 
 from pool_client import BadRequest, Pool
 from tests.faults.kit import Api
-from tests.grading.scripts import LISTS, RIGHT, WRONG, marked
+from tests.grading.scripts import RIGHT, WRONG, marked
 from tests.support import images
 from tests.support.engines import PrivateEngine
 from tests.support.pools import PoolProcess
@@ -174,6 +174,6 @@ async def test_an_episode_runs_under_gvisor(engine, start_pool, plain_image):
         assert (await box.exec("setsid sleep 99 & sleep 99", timeout=1)).timed_out
         assert (await box.exec("pgrep sleep")).output == ""
         await box.exec("sed -i 's/a + b/b + a/' calc.py")
-        assert (await box.submit(marked(PYTEST), **LISTS)).resolved
-    wrong = await pool.evaluate(WRONG, marked(PYTEST), image=plain_image, **LISTS)
+        assert (await box.submit(marked(PYTEST), allow_empty_patch=True)).resolved
+    wrong = await pool.evaluate(WRONG, marked(PYTEST), image=plain_image, allow_empty_patch=True)
     assert wrong.outcome == "tests_failed"
