@@ -10,6 +10,7 @@ const GRADED_BY = {
   test_exit_code: "the test command's exit status",
   exit_code: "the script's exit status",
   reward_file: "the script's reward file",
+  expected_results: "the expected results",
 };
 
 export async function detail({ lease: id, evaluation: chosen }) {
