@@ -81,6 +81,7 @@ async def test_files_go_both_ways_and_refusals_leave_the_lease_usable(box, tmp_p
     assert (await box.exec(f": {'x' * 1_500_000}; ls /tmp/a*")).output == f"{name}\n"
 
 
+@pytest.mark.slow
 async def test_heartbeats_hold_a_lease_even_while_the_callers_loop_is_blocked(pool, plain_image):
     async with pool.lease(plain_image, ttl=5) as held:
         unheld = await pool.request("POST", "/allocate", {"image": plain_image, "ttl": 1.5})

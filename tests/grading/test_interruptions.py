@@ -117,6 +117,7 @@ async def test_an_engine_restart_under_evaluate_gives_the_true_verdict(
 @pytest.mark.parametrize(
     "script", [DIES_OF_MEMORY, "kill -9 -1; kill -9 $$"], ids=["memory", "its own processes"]
 )
+@pytest.mark.slow
 async def test_dying_twice_from_inside_is_the_patchs_doing(server, grade, script):
     await eventually(lambda: not server.containers())
     with Census(server) as census:
@@ -152,6 +153,7 @@ async def test_a_different_second_evaluate_waits_and_leaves_the_tree_alone(serve
     assert (first.outcome, second.outcome) == (Outcome.RESOLVED, Outcome.TESTS_FAILED)
 
 
+@pytest.mark.slow
 async def test_tests_killed_for_memory_get_a_second_container(server, grade):
     before = server.metrics()["swe_pool_regrades_total"]
     verdict = await grade(RIGHT, marked("tail /dev/zero"), memory="64m")

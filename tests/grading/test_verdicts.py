@@ -81,6 +81,7 @@ async def test_a_script_that_outlasts_its_timeout_does_not_resolve(grade):
     assert (verdict.resolved, verdict.outcome) == (False, Outcome.TIMEOUT)
 
 
+@pytest.mark.slow
 async def test_a_log_of_100_megabytes_is_graded_whole_while_other_requests_go_on(pool, grade):
     filler = f"yes {'.' * 199} | head -c 50000000"
     run = f"echo PASSED first; {filler}; echo PASSED middle; {filler}; echo PASSED last"

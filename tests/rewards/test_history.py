@@ -111,6 +111,7 @@ def image_of(box):
         return engine.api.inspect_container(box.container_id)["Image"]
 
 
+@pytest.mark.slow
 async def test_an_unchanged_worker_shares_one_cleaned_image_with_its_evaluation(pool, future_image):
     async def allocate(instance_id):
         body = {"image": future_image, "instance_id": instance_id}
