@@ -15,7 +15,7 @@ from pool_server.grading.confirm.confirmation import Conclusion, Confirmation
 from pool_server.grading.confirm.reruns import References, Rerun, RerunResult
 from pool_server.grading.run import Trial
 from pool_server.grading.source import FreshContainers, Source
-from pool_server.grading.submission import Submission, submit_patch
+from pool_server.grading.submission import Submission, submit_gold
 
 log = structlog.get_logger()
 RunAside = Callable[[AnyVerifier, Submission, Source, bool], Awaitable[tuple[Score, Trial]]]
@@ -41,9 +41,7 @@ async def confirm(
     async def run(rerun: Rerun) -> RerunResult:
         handed_in = submission if rerun.patch == "submitted" else Submission()
         if rerun.patch == "gold":
-            handed_in = await asyncio.to_thread(
-                submit_patch, task.patch, verifier, (), may_be_empty=True, confirm=False
-            )
+            handed_in = await submit_gold(task)
         containers = source.offline() if rerun.offline else source
         score, trial = await run_aside(verifier, handed_in, containers, rerun.watched)
         if score.outcome is Outcome.PATCH_REJECTED and rerun.patch == "gold":

@@ -14,7 +14,7 @@ from pool_server.grading.confirm.observation import Observation
 from pool_server.grading.confirm.reruns import References, Rerun, RerunResult
 from pool_server.grading.confirming import RunAside
 from pool_server.grading.source import FreshContainers
-from pool_server.grading.submission import Submission, submit_patch
+from pool_server.grading.submission import Submission, submit_gold
 
 _CURE = "Send FAIL_TO_PASS and PASS_TO_PASS, or give the pool the task with --tasks"
 # A script's trace, and git's words as it puts the tests in place, name files that never ran.
@@ -53,7 +53,9 @@ class Controls:
             return score
 
         async def run(_: Rerun) -> RerunResult:
-            control, _trial = await self.run_aside(task.verifier, await _gold(task), source, False)
+            control, _trial = await self.run_aside(
+                task.verifier, await submit_gold(task), source, False
+            )
             return RerunResult(not control.unbuilt, Observation())
 
         key = "build", await asyncio.to_thread(_key, task, source)
@@ -70,7 +72,7 @@ class Controls:
         silent = score.outcome is Outcome.NO_RESULTS
         if not (silent or (score.outcome is Outcome.TESTS_FAILED and not task.lists_tests)):
             return
-        gold = await _gold(task)
+        gold = await submit_gold(task)
 
         async def run(_: Rerun) -> RerunResult:
             control, _trial = await self.run_aside(task.verifier, gold, source, False)
@@ -85,12 +87,6 @@ class Controls:
             await run(rerun)  # An environment that worked a minute ago may have lost its network.
         elif gold.patch:
             await self.references.get(await asyncio.to_thread(_key, task, source), rerun, run)
-
-
-async def _gold(task: Task) -> Submission:
-    return await asyncio.to_thread(
-        submit_patch, task.patch, task.verifier, (), may_be_empty=True, confirm=False
-    )
 
 
 def _key(task: Task, source: FreshContainers) -> Hashable:

@@ -1,7 +1,9 @@
 """What is handed in for grading, checked as far as it can be without a container."""
 
+import asyncio
 from dataclasses import dataclass
 
+from pool_protocol.task import Task
 from pool_protocol.verifiers import Outcome, Verifier
 from pool_protocol.verifiers.script import END_MARKER, START_MARKER, has_markers
 from pool_server.sandbox.patches import PatchRejected, tidy
@@ -40,3 +42,10 @@ def submit_patch(
             rejection = warnings[-1]
     controlled = not (may_be_empty or verifier.official)
     return Submission(patch.data, rejection, guards, tuple(warnings), confirm, controlled)
+
+
+async def submit_gold(task: Task) -> Submission:
+    """The task's own patch with no guards, or no patch where it has none."""
+    return await asyncio.to_thread(
+        submit_patch, task.patch, task.verifier, (), may_be_empty=True, confirm=False
+    )
