@@ -16,7 +16,7 @@ PYTEST = python -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfil
 SHELL_FILES = .ci/run $(shell find . -name '*.sh' -not -path './.*' -not -path './$(VENV)/*')
 
 .PHONY: help demo install test test-all test-kubernetes test-podman serve lint format bench chaos \
-	images constraints micromamba plain-image
+	test-adapters images constraints micromamba plain-image
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -39,6 +39,9 @@ test-kubernetes: images ## Test the Kubernetes runtime on a one-node cluster of 
 
 test-podman: ## Put Podman through the conformance suite (needs root)
 	@$(PREPARED) "test test-podman" python -m pytest tests/conformance --runtime podman $(ARGS)
+
+test-adapters: ## Test Harbor, Inspect and the others, each in its own environment. ARGS=NAME picks one
+	@VENV=$(VENV) $(PREPARED) test scripts/test-adapters.sh $(ARGS)
 
 serve: install ## Run a pool in the foreground
 	@$(BIN)/swe-pool serve $(ARGS)
