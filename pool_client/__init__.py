@@ -21,6 +21,7 @@ from pool_protocol.errors import (
     TooLarge,
     Unauthorized,
 )
+from pool_protocol.packing import build_of
 from pool_protocol.verifiers import GradedBy, Outcome
 from pool_protocol.wire import ExecResult, Verdict
 
@@ -49,4 +50,5 @@ __all__ = [
     "TooLarge",
     "Unauthorized",
     "Verdict",
+    "build_of",
 ]

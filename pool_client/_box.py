@@ -89,9 +89,16 @@ class Box:
         """Stream `path` in the container to the local file `target`."""
         await _files.download(self._transport, self._file(path), Path(target))
 
-    async def narrow(self, allow: list[str], *, network: str | None = None) -> None:
-        """Cut the lease's `allow` to a part of it. `network="none"` takes `public` away too."""
-        await self._transport.call(op.NARROW, lease_id=self.lease_id, allow=allow, network=network)
+    async def narrow(
+        self, allow: list[str], *, network: str | None = None, for_now: bool = False
+    ) -> None:
+        """Cut the lease's `allow` to a part of it. `network="none"` takes `public` away too.
+
+        After a call `for_now`, the next may again ask for all that the lease had.
+        """
+        await self._transport.call(
+            op.NARROW, lease_id=self.lease_id, allow=allow, network=network, for_now=for_now
+        )
 
     async def heartbeat(self) -> None:
         """Renew the lease, as every other call also does."""

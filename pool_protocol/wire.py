@@ -20,7 +20,7 @@ from pool_protocol.fields import (
     Wait,
 )
 from pool_protocol.network import AllowList
-from pool_protocol.task import ContainerOptions, Task
+from pool_protocol.task import Build, ContainerOptions, Task
 from pool_protocol.verifiers import GradedBy, ListResults, Outcome
 
 MAX_SURVEYED_KEYS = 4096
@@ -38,10 +38,23 @@ class ContainerRequest(ContainerOptions):
     run: Label | None = None
     wait: Wait | None = None
     image: ImageName | None = None
+    build: Build | None = None
+    """A Dockerfile with its folder, in place of `image`. The pool needs `--allow-builds`."""
     task: Task | None = None
     """The whole task, for a pool that does not have it in `--tasks`."""
     for_evaluation: bool = False
     """The container is to grade in. swe-rl says so by ending `instance_id` in `__eval`."""
+
+    @model_validator(mode="after")
+    def _has_one_image(self) -> Self:
+        if self.build and self.image:
+            raise ValueError("give image or build, not both")
+        return self
+
+    @property
+    def own_image(self) -> str | None:
+        """The image that it names or builds, as against that of its task."""
+        return self.build.image if self.build else self.image
 
     @property
     def is_evaluation(self) -> bool:
@@ -76,6 +89,8 @@ class NarrowRequest(LeaseRequest):
     """The new list. Each entry must lie within one that the lease has."""
     network: Label | None = None
     """`none` takes `public` away too."""
+    for_now: bool = False
+    """The lease keeps its right to what it had, and the next call may ask for that again."""
 
 
 class CloseRequest(Request):

@@ -1,23 +1,16 @@
 """Harbor's task folders, each turned into a row that holds all of it."""
 
 import base64
-import gzip
-import io
-import tarfile
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
 from pool_protocol.errors import TaskError
+from pool_protocol.packing import MAX_PACKED, pack
 from pool_tasks.json_rows import Row
 
-MAX_PACKED = 32 << 20
-"""For one task. As base64 it then fits a request under the default `--max-body`."""
 _MARK = "task.toml"
 _COMPOSE = ("docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml")
-_PROGRAMS = ("./test.sh", "./solve.sh")
-_SOME_TIME = 1_600_000_000
-"""Every file's, so that equal content packs alike. Zip files cannot hold a time before 1980."""
 
 
 def task_folders(path: Path) -> list[Path]:
@@ -58,7 +51,7 @@ def _fill(row: dict[str, str], folder: Path, has_image: bool) -> None:
         raise ValueError("environment/ has files to upload, and no Dockerfile that copies them")
     room = MAX_PACKED
     for part in parts:
-        packed = _pack(_within(folder, folder / part), room)
+        packed = pack(_within(folder, folder / part), room)
         room -= len(packed)
         row[f"{part}_tar"] = base64.b64encode(packed).decode()
 
@@ -76,30 +69,3 @@ def _within(folder: Path, path: Path) -> Path:
     if not (real := path.resolve()).is_relative_to(folder.resolve()):
         raise ValueError(f"{path.relative_to(folder)} is a link that leaves the task's folder")
     return real
-
-
-def _pack(folder: Path, room: int) -> bytes:
-    """Links stay links. Of a file's mode, only whether it is executable is kept."""
-
-    class Bounded(io.BytesIO):
-        def write(self, data: object) -> int:
-            assert isinstance(data, bytes)
-            if self.tell() + len(data) > room:
-                raise ValueError(
-                    f"with {folder.name}/ its files pack to more than {MAX_PACKED >> 20} MiB: "
-                    "put the large ones in an image, and name that as docker_image"
-                )
-            return super().write(data)
-
-    def plain(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        entry.mode = 0o755 if entry.mode & 0o100 or entry.name in _PROGRAMS else 0o644
-        entry.mtime, entry.uid, entry.gid, entry.uname, entry.gname = _SOME_TIME, 0, 0, "", ""
-        return entry
-
-    packed = Bounded()
-    with (
-        gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0) as zipped,
-        tarfile.open(fileobj=zipped, mode="w") as archive,
-    ):
-        archive.add(folder, ".", filter=plain)
-    return packed.getvalue()

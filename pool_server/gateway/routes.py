@@ -25,7 +25,8 @@ def _ticket(
 ) -> Ticket:
     """With only an instance_id, the image is in the nodes' --tasks."""
     evaluation = isinstance(asked, wire.EvaluateRequest) or asked.is_evaluation
-    image = asked.image or (asked.task and asked.task.image)
+    own = asked.image if isinstance(asked, wire.EvaluateRequest) else asked.own_image
+    image = own or (asked.task and asked.task.image)
     if not (name := image or wire.task_id(asked.instance_id or "")):
         raise BadRequest("image: give it, or an instance_id from the nodes' --tasks")
     wait = request.app[GATEWAY].settings.queue_wait if asked.wait is None else asked.wait

@@ -10,6 +10,7 @@ import structlog
 
 from pool_protocol import wire
 from pool_protocol.errors import EngineUnavailable
+from pool_protocol.network import PUBLIC
 from pool_protocol.task import Environment
 from pool_server.config.node import LeaseSettings
 from pool_server.hosting.hosted import Hosting
@@ -106,21 +107,23 @@ class Leasing:
                     await check()
 
     async def narrow(self, request: wire.NarrowRequest) -> wire.Reply:
-        """The lease's forks, and any container that replaces its own, are as narrow."""
+        """Unless it is `for_now`, the lease's forks and later containers are as narrow."""
         pool, allow = self.pool, request.allow
         require(pool.runtime, Ability.ALLOW, "narrow")
         with self.journal.holding(request.lease_id, "narrow") as lease:
             pool.health.require()
             container = await pool.use(lease)
             async with self._narrowing:  # Of two at once, the later could widen the earlier.
-                old = container.blueprint
-                assert old
-                network = request.network or old.spec.network
-                require_narrower(old.spec, network, allow)
-                if (new := old.on_network(network, allow)) != old:
-                    await pool.runtime.narrow(container.name, network, allow)
-                container.blueprint = new
                 terms = lease.terms
+                granted = terms.blueprint.spec
+                network = request.network or granted.network
+                require_narrower(granted, network, allow)
+                if granted.network == PUBLIC or granted.allow:
+                    await pool.runtime.narrow(container.name, network, allow)
+                if request.for_now:
+                    return wire.Reply()
+                assert container.blueprint
+                container.blueprint = container.blueprint.on_network(network, allow)
                 terms.blueprint = terms.blueprint.on_network(network, allow)
                 if terms.for_evaluation:
                     narrowed = {"network": network, "allow": allow}

@@ -35,7 +35,10 @@ class Tasks:
         task = await self._named(request.task, instance_id)
         if task and task.verifier.takes == "state" and task.refusal:  # Its container is not right.
             raise BadRequest(task.refusal)
-        return _environment(task, instance_id, request.image).updated(request)
+        environment = _environment(task, instance_id, request.own_image).updated(request)
+        if request.build and self._allow_builds:
+            return environment.model_copy(update={"build": request.build})
+        return environment
 
     async def _named(self, sent: Task | None, instance_id: str) -> Task | None:
         """A build escapes the network's filter, so only the operator can let a caller's run."""

@@ -85,8 +85,8 @@ class Images:
         """`name` is in the form that `canonical` gives."""
         if name.startswith(BUILT) and not await self._engine.inspect(name):
             raise ImageNotFound(
-                f"the image {name} is not built here: give its task to the pool's --tasks, or send "
-                "the task to a pool that has --allow-builds"
+                f"the image {name} is not built here: start the pool with --allow-builds, or with "
+                "its task in --tasks"
             )
         image = await self.obtain(name, lambda: self._pull(name))
         assert image

@@ -77,6 +77,17 @@ async def test_allow_gives_its_servers_alone_and_can_only_be_narrowed(lab_pool, 
         assert await reached(box, *targets) == []
 
 
+async def test_a_narrowing_for_now_can_be_undone_within_the_grant(lab_pool, slim_image):
+    targets = (PUBLIC[0], MODEL, PRIVATE[0])
+    async with lab_pool.lease(slim_image, network="public", allow=[MODEL]) as box:
+        await box.narrow([], network="none", for_now=True)
+        assert await reached(box, *targets) == []
+        with pytest.raises(BadRequest, match="only be narrowed"):
+            await box.narrow([PRIVATE[0]], for_now=True)
+        await box.narrow([MODEL], for_now=True)
+        assert await reached(box, *targets) == [PUBLIC[0], MODEL]
+
+
 @pytest.mark.slow
 async def test_setup_and_evaluations_get_public_while_the_lease_has_none(lab_pool, slim_image):
     async with lab_pool.lease(slim_image, setup=f"{dial(*SOME)} >/seen") as box:
