@@ -13,7 +13,7 @@ from pool_client._retry import Policy, jittered
 from pool_client._transport import Call, Transport, log
 from pool_protocol import operations as op
 from pool_protocol.errors import BadRequest, ContainerLost, LeaseExpired, LeaseNotFound, PoolError
-from pool_protocol.wire import AllocateReply, ExecResult, GroupReply, Verdict
+from pool_protocol.wire import AllocateReply, ExecResult, GroupReply, LeaseTerms, Verdict
 
 T = TypeVar("T")
 
@@ -99,6 +99,10 @@ class Box:
         await self._transport.call(
             op.NARROW, lease_id=self.lease_id, allow=allow, network=network, for_now=for_now
         )
+
+    async def terms(self, *, lifetime: float | None = None) -> LeaseTerms:
+        """What the lease was granted. `lifetime` moves its end to that many seconds from now."""
+        return await self._transport.call(op.TERMS, lease_id=self.lease_id, lifetime=lifetime)
 
     async def heartbeat(self) -> None:
         """Renew the lease, as every other call also does."""

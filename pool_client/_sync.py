@@ -78,6 +78,7 @@ class SyncBox:
     upload = _blocking(Box.upload)
     download = _blocking(Box.download)
     narrow = _blocking(Box.narrow)
+    terms = _blocking(Box.terms)
     heartbeat = _blocking(Box.heartbeat)
     close = _blocking(Box.close)
 

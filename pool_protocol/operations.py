@@ -99,6 +99,9 @@ PREWARM = Operation(
 HEARTBEAT = Operation(
     "heartbeat", "POST /heartbeat", "Renew a lease",
     wire.LeaseRequest, wire.Reply, routing=Routing.BY_ID)
+TERMS = Operation(
+    "terms", "POST /terms", "Read what a lease was granted, or move its end",
+    wire.TermsRequest, wire.LeaseTerms, routing=Routing.BY_ID)
 NARROW = Operation(
     "narrow", "POST /narrow", "Cut what a lease's network reaches",
     wire.NarrowRequest, wire.Reply, routing=Routing.BY_ID, seconds=60)

@@ -63,6 +63,8 @@ class ContainerRequest(ContainerOptions):
 
 class AllocateRequest(ContainerRequest):
     ttl: Seconds | None = None
+    lifetime: Seconds | None = None
+    """Seconds from the grant after which the lease expires, even while it is in use."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
 
 
@@ -77,6 +79,11 @@ class PrewarmRequest(ContainerRequest):
 
 class LeaseRequest(Request):
     lease_id: LeaseId
+
+
+class TermsRequest(LeaseRequest):
+    lifetime: Wait | None = None
+    """Moves the lease's end to this many seconds from now."""
 
 
 class ForkRequest(LeaseRequest):
@@ -190,6 +197,18 @@ class AllocateReply(Reply):
     url: str | None = None
     network: str | None = None
     """The one that the lease got."""
+
+
+class LeaseTerms(Reply):
+    image: str
+    cwd: str
+    network: str
+    allow: list[str]
+    memory: int
+    cpus: float
+    granted_at: float
+    ends_at: float | None = None
+    """When its `lifetime` is over. Both times are seconds since the epoch."""
 
 
 class GroupReply(Reply):

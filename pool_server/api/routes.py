@@ -59,6 +59,7 @@ async def close(http: web.Request, asked: wire.CloseRequest) -> wire.CloseReply:
 
 
 handles(op.PREWARM)(lambda http, asked: http.app[NODE].leasing.prewarm(asked))
+handles(op.TERMS)(lambda http, asked: http.app[NODE].leasing.terms(asked))
 handles(op.NARROW)(lambda http, asked: http.app[NODE].leasing.narrow(asked))
 handles(op.EXEC)(lambda http, asked: http.app[NODE].processes.execute(asked))
 handles(op.DIFF)(lambda http, asked: http.app[NODE].processes.diff(asked))

@@ -106,6 +106,26 @@ class Leasing:
                     )
                     await check()
 
+    async def terms(self, request: wire.TermsRequest) -> wire.LeaseTerms:
+        """Looking is not use, so only a new lifetime renews the lease."""
+        leases = self.pool.leases
+        lease = leases.get(request.lease_id)
+        terms, spec = lease.terms, lease.terms.blueprint.spec
+        if request.lifetime is not None:
+            terms.lifetime = time.time() + request.lifetime - terms.granted_at
+            leases.renew(lease)
+            await leases.save(lease)
+        return wire.LeaseTerms(
+            image=terms.image,
+            cwd=terms.blueprint.cwd,
+            network=spec.network,
+            allow=list(spec.allow),
+            memory=spec.memory,
+            cpus=spec.cpus,
+            granted_at=terms.granted_at,
+            ends_at=terms.ends_at,
+        )
+
     async def narrow(self, request: wire.NarrowRequest) -> wire.Reply:
         """Unless it is `for_now`, the lease's forks and later containers are as narrow."""
         pool, allow = self.pool, request.allow
@@ -156,6 +176,7 @@ class Leasing:
             graded_in=plan.graded_in,
             evaluation_blueprint=plan.evaluation_blueprint,
             ttl=request.ttl or self.settings.lease_ttl,
+            lifetime=request.lifetime,
             instance_id=request.instance_id or "",
             run=request.run or "",
             env=env,

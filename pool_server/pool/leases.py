@@ -90,6 +90,8 @@ class Leases:
 
     async def grant(self, leases: list[Lease]) -> None:
         """All or none. After a failure the caller still owns the containers."""
+        for lease in leases:
+            lease.terms.granted_at = time.time()  # Time in the queue counts against no limit.
         try:
             await self.save(*leases)
         except BaseException:
@@ -130,7 +132,7 @@ class Leases:
     def get(self, lease_id: str) -> Lease:
         lease = self.open.get(lease_id)
         if lease and self._is_due(lease):
-            self.enter(lease, Phase.EXPIRED)
+            self._end_due(lease)
         elif lease:
             return lease
         raise self.why_gone(lease_id)
@@ -154,6 +156,8 @@ class Leases:
         terms = self._ended.get(lease_id)
         if terms is None:
             return LeaseNotFound(f"this pool has no lease {lease_id}: allocate a new one")
+        if terms.phase is Phase.EXPIRED and terms.cause:
+            return LeaseExpired(f"{terms.cause}: ask for a longer one")
         if terms.phase is Phase.EXPIRED:
             return LeaseExpired(
                 f"the lease expired after {terms.ttl:g} s without a call: send heartbeats, or ask "
@@ -229,7 +233,7 @@ class Leases:
 
     def expire(self) -> None:
         for lease in [lease for lease in self.open.values() if self._is_due(lease)]:
-            self.enter(lease, Phase.EXPIRED)
+            self._end_due(lease)
         now = self._clock()
         for lease_id in [each for each, until in self._lost_until.items() if until <= now]:
             del self._lost_until[lease_id]
@@ -244,7 +248,10 @@ class Leases:
         await self._store.run(prune)
 
     def _is_due(self, lease: Lease) -> bool:
-        return not lease.calls and self._clock() >= lease.deadline
+        return lease.terms.outlived or (not lease.calls and self._clock() >= lease.deadline)
+
+    def _end_due(self, lease: Lease) -> None:
+        self.enter(lease, Phase.EXPIRED, "the lease's lifetime is over" * lease.terms.outlived)
 
 
 def describe(terms: Terms) -> dict[str, str]:

@@ -45,6 +45,8 @@ class Terms:
     """The diff that an evaluation took, so that a repeat after a crash needs no container."""
     cache_key: str = ""
     ttl: float
+    lifetime: float | None = None
+    """Counted from `granted_at`, also while no server runs."""
     instance_id: str = ""
     run: str = ""
     env: dict[str, str] = field(default_factory=dict)
@@ -63,6 +65,14 @@ class Terms:
     @property
     def ended(self) -> bool:
         return self.phase in ENDED
+
+    @property
+    def ends_at(self) -> float | None:
+        return None if self.lifetime is None else self.granted_at + self.lifetime
+
+    @property
+    def outlived(self) -> bool:
+        return self.ends_at is not None and time.time() >= self.ends_at
 
     def for_another(self, **changes: Any) -> "Terms":
         """The terms of a new lease that goes on from this one."""

@@ -60,3 +60,12 @@ def test_any_call_renews_a_lease_and_one_in_flight_holds_it(server, pool, image)
     wait_until(lambda: not server.containers(), what="the last container to go")
     with pytest.raises(LeaseExpired):
         held.heartbeat()
+
+
+def test_a_lifetime_can_be_moved_and_ends_a_lease_that_is_in_use(pool, image):
+    with pool.lease(image, lifetime=600) as box:
+        terms = box.terms()
+        assert terms.ends_at == terms.granted_at + 600
+        assert box.terms(lifetime=1).ends_at <= time.time() + 1
+        with pytest.raises(LeaseExpired, match="lifetime"):
+            box.exec("sleep 100")
