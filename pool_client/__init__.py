@@ -11,9 +11,12 @@ from pool_protocol.errors import (
     FileNotFound,
     Forbidden,
     ImageNotFound,
+    IsAFolder,
     LeaseExpired,
     LeaseNotFound,
+    NotAFolder,
     OutcomeUnknown,
+    PermissionDenied,
     PoolError,
     PoolFull,
     PoolUnreachable,
@@ -22,10 +25,12 @@ from pool_protocol.errors import (
     Unauthorized,
 )
 from pool_protocol.packing import build_of
+from pool_protocol.task import IMAGES_FOLDER
 from pool_protocol.verifiers import GradedBy, Outcome
 from pool_protocol.wire import ExecResult, Verdict
 
 __all__ = [
+    "IMAGES_FOLDER",
     "BadRequest",
     "Box",
     "ContainerLost",
@@ -35,10 +40,13 @@ __all__ = [
     "Forbidden",
     "GradedBy",
     "ImageNotFound",
+    "IsAFolder",
     "LeaseExpired",
     "LeaseNotFound",
+    "NotAFolder",
     "Outcome",
     "OutcomeUnknown",
+    "PermissionDenied",
     "Pool",
     "PoolError",
     "PoolFull",

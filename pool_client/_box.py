@@ -3,8 +3,9 @@
 import asyncio
 import os
 import weakref
-from collections.abc import Callable, Coroutine
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -16,19 +17,32 @@ from pool_protocol.errors import BadRequest, ContainerLost, LeaseExpired, LeaseN
 from pool_protocol.wire import AllocateReply, ExecResult, GroupReply, LeaseTerms, Verdict
 
 T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+User = str | int | None
 
 _BEATS_PER_TTL = 4
 _LONGEST_BEAT = 60.0
+_LONG_INPUT = 2**19
+
+
+@dataclass
+class _Life:
+    """What a box shares with its hold and its heartbeats, neither of which keeps the box alive."""
+
+    lease_id: str
+    ended: bool = False
 
 
 class Box:
-    """A leased container. It comes from `Pool.lease`, `group` or `attach`, or from `fork`."""
+    """A leased container. It comes from `Pool.lease`, `open`, `group` or `attach`, or `fork`."""
 
     def __init__(
         self, transport: Transport, lease_id: str, grant: AllocateReply | None = None
     ) -> None:
         self._transport = transport
-        self._ended = False
+        self._life = _Life(lease_id)
+        self._hold: Hold[Box] | None = None
+        """Of a box that was opened, and has no block to end it."""
         self.lease_id = lease_id
         self.container_id = grant.container_id if grant else None
         self.node_url = grant.node_url if grant else None
@@ -39,9 +53,21 @@ class Box:
     def __repr__(self) -> str:
         return f"Box({self.lease_id!r})"
 
-    async def exec(self, /, command: str, **options: Any) -> ExecResult:
-        """Run a command in a new bash. Its failure or timeout is a result, not an error."""
-        return await self._transport.call(op.EXEC, options, lease_id=self.lease_id, command=command)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_hold": None}  # The lease stays with the original.
+
+    async def exec(
+        self, /, command: str | Sequence[str], *, stdin: str | bytes | None = None, **options: Any
+    ) -> ExecResult:
+        """Run text in a new login bash, or a list as a program and its arguments.
+
+        Its failure or timeout is a result, not an error.
+        """
+        text = stdin if isinstance(stdin, str) and len(stdin) < _LONG_INPUT else None
+        call = Call.of(op.EXEC, options | {"stdin": text}, lease_id=self.lease_id, command=command)
+        if stdin and not text:
+            call = _files.with_input(self._transport, call, _files.as_bytes(stdin))
+        return await self._transport.ask(ExecResult, call)
 
     async def diff(self, *, cwd: str | None = None) -> str:
         """A patch of all that has changed in the repository since it was leased."""
@@ -63,7 +89,7 @@ class Box:
         verdict = await self._transport.call(
             op.EVALUATE, options, lease_id=self.lease_id, eval_script=eval_script, release=True
         )
-        self._ended = True
+        self._life.ended = True
         return verdict
 
     def fork(
@@ -73,21 +99,43 @@ class Box:
         call = Call.of(op.FORK, {"wait": wait}, lease_id=self.lease_id, count=count)
         return Hold(self._transport, call, list)
 
-    async def read_file(self, path: str) -> bytes:
-        return await _files.read(self._transport, self._file(path))
+    async def read_file(
+        self, path: str, *, user: User = None, max_size: int | None = None
+    ) -> bytes:
+        return await _files.read(self._transport, _files.query(self.lease_id, path, user), max_size)
 
-    async def write_file(self, path: str, content: bytes | str) -> None:
-        """Text is written as UTF-8."""
-        data = content.encode() if isinstance(content, str) else bytes(memoryview(content))
-        await _files.put(self._transport, self._file(path), data)
+    async def write_file(
+        self, path: str, content: bytes | str, *, user: User = None, mode: int | None = None
+    ) -> None:
+        """Text is written as UTF-8. Missing folders are made."""
+        query = _files.query(self.lease_id, path, user, mode)
+        await _files.put(self._transport, query, _files.as_bytes(content))
 
-    async def upload(self, source: str | os.PathLike[str], path: str) -> None:
+    async def upload(
+        self, source: PathLike, path: str, *, user: User = None, mode: int | None = None
+    ) -> None:
         """Stream the local file `source` to `path` in the container."""
-        await _files.put(self._transport, self._file(path), Path(source))
+        query = _files.query(self.lease_id, path, user, mode)
+        await _files.put(self._transport, query, Path(source))
 
-    async def download(self, path: str, target: str | os.PathLike[str]) -> None:
+    async def download(
+        self, path: str, target: PathLike, *, user: User = None, max_size: int | None = None
+    ) -> None:
         """Stream `path` in the container to the local file `target`."""
-        await _files.download(self._transport, self._file(path), Path(target))
+        query = _files.query(self.lease_id, path, user)
+        await _files.download(self._transport, query, Path(target), max_size)
+
+    async def upload_folder(self, source: PathLike, path: str, *, user: User = None) -> None:
+        """Add what the local folder `source` holds to the folder `path`, with modes and links."""
+        query = _files.query(self.lease_id, path, user)
+        await _files.put_folder(self._transport, query, Path(source))
+
+    async def download_folder(
+        self, path: str, target: PathLike, *, user: User = None, max_size: int | None = None
+    ) -> None:
+        """Add what the folder `path` holds to the local folder `target`, and to no other."""
+        query = _files.query(self.lease_id, path, user)
+        await _files.download_folder(self._transport, query, Path(target), max_size)
 
     async def narrow(
         self, allow: list[str], *, network: str | None = None, for_now: bool = False
@@ -109,12 +157,30 @@ class Box:
         await self._transport.call(op.HEARTBEAT, lease_id=self.lease_id)
 
     async def close(self) -> None:
-        """End the lease now. It is no error if it has ended already."""
-        await self._transport.call(op.CLOSE, lease_id=self.lease_id)
-        self._ended = True
+        """End the lease now. It is no error if it has ended already.
 
-    def _file(self, path: str) -> dict[str, str]:
-        return {"lease_id": self.lease_id, "path": os.fspath(path)}
+        For a box from `Pool.open` it is like leaving a block: a failure is logged, never raised.
+        """
+        if self._hold:
+            await _background.release(self._hold.close_leases())
+        else:
+            await self._transport.call(op.CLOSE, lease_id=self.lease_id)
+        self._life.ended = True
+
+
+async def open_box(hold: "Hold[Box]") -> Box:
+    """Call it on the background loop. The hold lasts as long as the box, or the process."""
+    box = await hold.__aenter__()
+    box._hold = hold
+    weakref.finalize(box, _release_later, hold).atexit = False  # The background loop does that.
+    return box
+
+
+def _release_later(hold: "Hold[Box]") -> None:
+    # A finalizer can run on any thread, the background loop's included, so it must not wait.
+    if hold.is_ours:
+        with suppress(PoolError, SystemExit):  # The process is exiting.
+            _background.release_later(hold.close_leases())
 
 
 class Hold(Generic[T]):
@@ -124,7 +190,7 @@ class Hold(Generic[T]):
         self._transport = transport
         self._call: Call | None = call
         self._give = give
-        self._boxes: list[Box] = []
+        self._lives: list[_Life] = []
         self._process = os.getpid()
 
     async def __aenter__(self) -> T:
@@ -138,29 +204,37 @@ class Hold(Generic[T]):
             await _connections.leave(transport.trust_env)
             raise
         self._process = os.getpid()
-        self._boxes = [Box(transport, grant.lease_id, grant) for grant in grants]
+        boxes = [Box(transport, grant.lease_id, grant) for grant in grants]
+        self._lives = [box._life for box in boxes]
         # On the background loop, so that they go on while a model blocks the holder's.
         self._beats = [
-            _background.submit(_beat(transport, grant, weakref.ref(box)))
-            for box, grant in zip(self._boxes, grants, strict=True)
+            _background.submit(_beat(transport, grant, weakref.ref(life)))
+            for life, grant in zip(self._lives, grants, strict=True)
         ]
         background = _background.background()
         background.loop.call_soon_threadsafe(background.holds.add, self)  # That loop reads the set.
-        return self._give(self._boxes)
+        return self._give(boxes)
 
     async def __aexit__(self, *exception: object) -> None:
-        if not self._boxes or os.getpid() != self._process:  # A child leaves its parent's alone.
+        if not self.is_ours:
             return
         try:
             await _background.release(self.close_leases())
         finally:
             await _connections.leave(self._transport.trust_env)
 
+    @property
+    def is_ours(self) -> bool:
+        """Whether there is anything to release. A forked child leaves its parent's alone."""
+        return bool(self._lives) and os.getpid() == self._process
+
     def close_leases(self) -> Coroutine[Any, Any, None]:
-        boxes, self._boxes = self._boxes, []
+        if not self.is_ours:
+            return self._transport.close_quietly()
+        lives, self._lives = self._lives, []
         for beat in self._beats:
             beat.cancel()
-        held = [{"lease_id": box.lease_id} for box in boxes if not box._ended]
+        held = [{"lease_id": life.lease_id} for life in lives if not life.ended]
         return self._transport.close_quietly(*held)
 
     async def _ask(self, call: Call) -> list[AllocateReply]:
@@ -175,7 +249,7 @@ class Hold(Generic[T]):
         return grants
 
 
-async def _beat(transport: Transport, grant: AllocateReply, box: weakref.ref[Box]) -> None:
+async def _beat(transport: Transport, grant: AllocateReply, life: weakref.ref[_Life]) -> None:
     """Renew a lease until it ends, or until nobody is left who could use it."""
     interval = min(grant.ttl / _BEATS_PER_TTL, _LONGEST_BEAT)
     # The next beat is the retry: backing off further could outlast a short TTL.
@@ -188,7 +262,7 @@ async def _beat(transport: Transport, grant: AllocateReply, box: weakref.ref[Box
     )
     while True:
         await asyncio.sleep(jittered(interval))  # Or a whole group would beat at once.
-        if getattr(box(), "_ended", True):
+        if getattr(life(), "ended", True):
             return
         try:
             await transport.send(call)

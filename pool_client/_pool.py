@@ -5,8 +5,8 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Self
 from urllib.parse import quote
 
-from pool_client import _connections
-from pool_client._box import Box, Hold
+from pool_client import _background, _connections
+from pool_client._box import Box, Hold, open_box
 from pool_client._endpoint import Endpoint
 from pool_client._retry import CONNECT_TIMEOUT, Policy
 from pool_client._transport import Call, Transport
@@ -64,6 +64,14 @@ class Pool:
         """Hold a container for a block, with heartbeats, and release it however the block ends."""
         call = Call.of(op.ALLOCATE, options, image=image)
         return Hold(self._transport, call, lambda boxes: boxes[0])
+
+    async def open(self, /, image: str | None = None, **options: Any) -> Box:
+        """As `lease`, with no block. Any loop or thread may use the box.
+
+        The lease is kept alive until `box.close()`, until the box is collected, or until exit.
+        """
+        call = Call.of(op.ALLOCATE, options, image=image)
+        return await _background.call(open_box(Hold(self._transport, call, lambda boxes: boxes[0])))
 
     def group(
         self, /, image: str | None, count: int, **options: Any

@@ -77,6 +77,8 @@ class SyncBox:
     write_file = _blocking(Box.write_file)
     upload = _blocking(Box.upload)
     download = _blocking(Box.download)
+    upload_folder = _blocking(Box.upload_folder)
+    download_folder = _blocking(Box.download_folder)
     narrow = _blocking(Box.narrow)
     terms = _blocking(Box.terms)
     heartbeat = _blocking(Box.heartbeat)
@@ -114,6 +116,10 @@ class SyncPool:
     def attach(self, lease_id: str) -> SyncBox:
         """Use a lease that is held elsewhere. Its heartbeats and release stay with the holder."""
         return SyncBox(self._twin.attach(lease_id))
+
+    def open(self, /, image: str | None = None, **options: Any) -> SyncBox:
+        """As `lease`, with no block: until `box.close()`, the box's collection, or exit."""
+        return SyncBox(block_on(self._twin.open(image, **options)))
 
     lease = _holding(Pool.lease, SyncBox)
     group = _holding(Pool.group, _sync_boxes)

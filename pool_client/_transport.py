@@ -85,6 +85,10 @@ class Call:
                 f"unexpected keyword argument {name!r}; the options are {', '.join(known)}"
             )
         body = fields | {name: value for name, value in options.items() if value is not None}
+        if body.get("timeout") == math.inf:
+            body["timeout"] = MAX_SECONDS
+        if type(body.get("user")) is int:
+            body["user"] = str(body["user"])
         return cls(operation.method, operation.path, body if operation.method == "POST" else None)
 
     @property
@@ -202,11 +206,11 @@ class Transport:
     ) -> tuple[int, bytes, str | None]:
         data: bytes | BinaryIO | None = None
         if call.body is not None:
-            data = json.dumps(call.body, default=_plain).encode()
+            data = encoded(call.body)
             if len(data) > _LARGE_BODY:
                 data = io.BytesIO(data)  # Sent in pieces, which lets other tasks run.
         source = call.source() if call.source else None
-        deadline = call.deadline or self._deadline(call)
+        deadline = call.deadline or self.deadline(call)
         try:
             async with session.request(
                 call.method,
@@ -228,7 +232,7 @@ class Transport:
             if source:
                 source.close()
 
-    def _deadline(self, call: Call) -> float:
+    def deadline(self, call: Call) -> float:
         """The operation's own time, its request's `timeout` and `wait`, and the slack."""
         operation, body = call.operation, call.body or {}
         fields = operation.request.model_fields if operation else {}
@@ -291,6 +295,10 @@ def _tasks_timeout(body: Mapping[str, Any]) -> float | None:
     return (
         task.verifier.timeout + (task.environment.time_limit or 0) + (build.timeout if build else 0)
     )
+
+
+def encoded(body: Mapping[str, Any]) -> bytes:
+    return json.dumps(body, default=_plain).encode()
 
 
 def _plain(value: Any) -> Any:

@@ -26,6 +26,20 @@ class BadRequest(PoolError):
     code, status = "bad_request", 400
 
 
+class PermissionDenied(BadRequest):
+    """The call's user may not do that to the file."""
+
+    code = "permission_denied"
+
+
+class IsAFolder(BadRequest):
+    code = "is_a_folder"
+
+
+class NotAFolder(BadRequest):
+    code = "not_a_folder"
+
+
 class Unauthorized(PoolError):
     code, status = "unauthorized", 401
 
@@ -77,7 +91,7 @@ class RegistryUnavailable(PoolError):
 
 
 ERRORS_BY_CODE: dict[str, type[PoolError]] = {
-    error.code: error for error in PoolError.__subclasses__()
+    error.code: error for error in (*PoolError.__subclasses__(), *BadRequest.__subclasses__())
 }
 ERRORS_BY_CODE[PoolError.code] = PoolError
 

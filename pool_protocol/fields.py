@@ -4,11 +4,21 @@ import json
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 DEFAULT_CWD = "/testbed"
 MAX_SECONDS = 7 * 24 * 3600
 MAX_GROUP = 1024
+MAX_OUTPUT = 32 << 20
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)\s*([kmgt]?)i?b?", re.IGNORECASE)
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*(?:[/:@][A-Za-z0-9][A-Za-z0-9._-]*)*")
@@ -48,6 +58,15 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def _command(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:  # It has a complaint for each of the two forms.
+        raise ValueError(
+            "must be text, or a list of a program and its arguments, with no NUL character"
+        ) from None
+
+
 def _image_name(name: str) -> str:
     if not _IMAGE.fullmatch(name):
         raise ValueError(f"{name!r} is not an image name such as registry/name:tag")
@@ -74,6 +93,8 @@ def _list_from_json(value: Any) -> Any:
 
 
 Text = Annotated[str, AfterValidator(_without_nul)]
+Command = Annotated[Text | Annotated[list[Text], Field(min_length=1)], WrapValidator(_command)]
+"""Text is for a login bash. A list is a program and its arguments, run without the profile."""
 Label = Annotated[str, Field(max_length=256), AfterValidator(_without_nul)]
 PathName = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_without_nul)]
 ImageName = Annotated[str, Field(max_length=512), AfterValidator(_image_name)]

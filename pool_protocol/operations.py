@@ -108,11 +108,20 @@ NARROW = Operation(
 EXEC = Operation(
     "exec", "POST /exec", "Run a command",
     wire.ExecRequest, wire.ExecResult, repeat=Repeat.EFFECT, routing=Routing.BY_ID)
+EXEC_WITH_INPUT = Operation(
+    "exec_with_input", "PUT /exec", "Run a command: its request on one line, then its stdin",
+    wire.LeaseRequest, wire.ExecResult, repeat=Repeat.EFFECT, routing=Routing.BY_ID, takes=BYTES)
 READ_FILE = Operation(
     "read_file", "GET /files", "Read a file",
     wire.FileRequest, wire.Reply, routing=Routing.BY_ID, gives=BYTES)
 WRITE_FILE = Operation(
     "write_file", "PUT /files", "Write a file",
+    wire.WriteFileRequest, wire.Reply, repeat=Repeat.EFFECT, routing=Routing.BY_ID, takes=BYTES)
+READ_FOLDER = Operation(
+    "read_folder", "GET /folders", "Read a folder, as a tar archive",
+    wire.FileRequest, wire.Reply, routing=Routing.BY_ID, gives=BYTES)
+WRITE_FOLDER = Operation(
+    "write_folder", "PUT /folders", "Add a tar archive to a folder",
     wire.FileRequest, wire.Reply, repeat=Repeat.EFFECT, routing=Routing.BY_ID, takes=BYTES)
 DIFF = Operation(
     "diff", "POST /diff", "Take the changes as a patch", wire.DiffRequest, wire.DiffResult,

@@ -76,7 +76,7 @@ class LeaseSummary(BaseModel):
 
 
 class Event(BaseModel):
-    kind: Literal["allocate", "exec", "diff", "evaluate", "error"]
+    kind: Literal["allocate", "exec", "file", "diff", "evaluate", "error"]
     at: float
     """When it began."""
     seconds: float = 0

@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from pool_protocol.fields import (
     MAX_GROUP,
+    MAX_OUTPUT,
+    Command,
     Count,
     ImageName,
     Label,
@@ -115,7 +117,7 @@ class CloseRequest(Request):
 
 
 class ExecRequest(LeaseRequest):
-    command: Text
+    command: Command
     cwd: PathName | None = None
     timeout: Seconds = 180
     env: Variables | None = None
@@ -123,6 +125,8 @@ class ExecRequest(LeaseRequest):
     user: UserName | None = None
     streams: Literal["ordered", "merged", "separate"] = "ordered"
     """`ordered` is stdout, then stderr. `merged` is the order in which they were written."""
+    max_output: Annotated[int, Field(ge=2, le=MAX_OUTPUT)] | None = None
+    """The bytes to keep of both streams together, in place of `--max-output`."""
 
 
 class DiffRequest(LeaseRequest):
@@ -131,6 +135,12 @@ class DiffRequest(LeaseRequest):
 
 class FileRequest(LeaseRequest):
     path: PathName
+    user: UserName | None = None
+
+
+class WriteFileRequest(FileRequest):
+    mode: Annotated[str, Field(pattern=r"^[0-7]{1,4}$")] | None = None
+    """In octal, as for chmod."""
 
 
 class EvaluateRequest(ContainerOptions):

@@ -1,25 +1,29 @@
-"""`/files`: raw bytes in and out of a lease, streamed."""
+"""Raw bytes in and out of a lease, streamed: files, folders and a command's stdin."""
 
 import asyncio
 import hashlib
 import tempfile
-from collections.abc import AsyncIterator
-from typing import IO
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from typing import Self
 
 from aiohttp import hdrs, web
+from pydantic import BaseModel
 
+from pool_protocol import operations as op
 from pool_protocol import wire
-from pool_protocol.operations import READ_FILE, WRITE_FILE
-from pool_server.api.binder import NODE, at_most_once, handles, idempotency_key
-from pool_server.api.bodies import body_pieces, json_response
+from pool_protocol.errors import BadRequest
+from pool_server.api.binder import NODE, answer_once, handles, idempotency_key
+from pool_server.api.bodies import body_pieces, encode, json_response, parse
 from pool_server.api.middleware import REPLY_BEGUN
+from pool_server.pool.calls import Encoded
 from pool_server.pool.store import StateUnavailable
 
 _PIECE = 1 << 20
 
 
-class _Upload(wire.FileRequest):
-    sha256: str
+class _Command(wire.ExecRequest):
+    lease_id: str = ""
+    """The query's counts."""
 
 
 class _Download:
@@ -28,10 +32,7 @@ class _Download:
     def __init__(self, request: web.Request) -> None:
         self._request = request
         self.response = web.StreamResponse(
-            headers={
-                hdrs.CONTENT_TYPE: "application/octet-stream",
-                "X-Content-Type-Options": "nosniff",
-            }
+            headers={hdrs.CONTENT_TYPE: op.BYTES, "X-Content-Type-Options": "nosniff"}
         )
 
     async def write(self, data: bytes) -> None:
@@ -41,58 +42,102 @@ class _Download:
         await self.response.write(data)
 
 
-@handles(READ_FILE)
+class _Spool:
+    """A whole body, to read any number of times. Its last holder closes the file."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_PIECE)  # noqa: SIM115
+        self._digest = hashlib.sha256()
+        self._start = 0
+
+    def __del__(self) -> None:
+        self._file.close()
+
+    @classmethod
+    async def of(cls, request: web.Request) -> Self:
+        spool = cls()
+        async for piece in body_pieces(request):
+            try:
+                await asyncio.to_thread(spool._keep, piece)
+            except OSError as error:
+                raise StateUnavailable(
+                    f"cannot hold the upload in a temporary file: {error}"
+                ) from error
+        return spool
+
+    @property
+    def sha256(self) -> str:
+        return self._digest.hexdigest()
+
+    def take_first_line(self, limit: int) -> bytes:
+        self._file.seek(0)
+        line = self._file.readline(limit)
+        self._start = len(line)
+        return line
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        await asyncio.to_thread(self._file.seek, self._start)
+        while piece := await asyncio.to_thread(self._file.read, _PIECE):
+            yield piece
+
+    def _keep(self, piece: bytes) -> None:
+        self._digest.update(piece)
+        self._file.write(piece)
+
+
+@handles(op.READ_FILE)
 async def read_file(request: web.Request, asked: wire.FileRequest) -> web.StreamResponse:
-    download = _Download(request)
-    await request.app[NODE].processes.read_file(asked, download)
+    await request.app[NODE].processes.read_file(asked, download := _Download(request))
     return download.response
 
 
-@handles(WRITE_FILE)
-async def write_file(request: web.Request, asked: wire.FileRequest) -> web.StreamResponse:
+@handles(op.READ_FOLDER)
+async def read_folder(request: web.Request, asked: wire.FileRequest) -> web.StreamResponse:
+    await request.app[NODE].processes.read_folder(asked, download := _Download(request))
+    return download.response
+
+
+@handles(op.WRITE_FILE)
+async def write_file(request: web.Request, asked: wire.WriteFileRequest) -> web.StreamResponse:
     processes = request.app[NODE].processes
+    return await _upload(request, asked, lambda body: processes.write_file(asked, body))
+
+
+@handles(op.WRITE_FOLDER)
+async def write_folder(request: web.Request, asked: wire.FileRequest) -> web.StreamResponse:
+    processes = request.app[NODE].processes
+    return await _upload(request, asked, lambda body: processes.write_folder(asked, body))
+
+
+@handles(op.EXEC_WITH_INPUT)
+async def execute(request: web.Request, asked: wire.LeaseRequest) -> web.StreamResponse:
+    spool = await _Spool.of(request)
+    line = await asyncio.to_thread(spool.take_first_line, request.client_max_size)
+    command = parse(_Command, line).model_copy(update={"lease_id": asked.lease_id})
+    if command.stdin is not None:
+        raise BadRequest("stdin: leave it out, since the rest of the body is the command's input")
+    processes = request.app[NODE].processes
+    return await _once(request, asked, spool, lambda: processes.execute(command, spool))
+
+
+async def _upload(
+    request: web.Request,
+    asked: BaseModel,
+    write: Callable[[AsyncIterable[bytes]], Awaitable[wire.Reply]],
+) -> web.StreamResponse:
     if not idempotency_key(request):
-        await processes.write_file(asked, body_pieces(request))
-        return json_response(wire.Reply())
+        return json_response(await write(body_pieces(request)))
     # Under a key the write must outlive its connection, so the body is taken in whole first.
-    # Whichever of this handler and the write ends last lets go of the file, which closes it.
-    spool, sha256 = await _spool(request)
-
-    async def work() -> wire.Reply:
-        await processes.write_file(asked, _pieces(spool.file))
-        return wire.Reply()
-
-    return await at_most_once(
-        request, WRITE_FILE.repeat, _Upload(**vars(asked), sha256=sha256), work
-    )
+    spool = await _Spool.of(request)
+    return await _once(request, asked, spool, lambda: write(spool))
 
 
-class _Spool:
-    def __init__(self) -> None:
-        self.file = tempfile.SpooledTemporaryFile(_PIECE)  # noqa: SIM115
+async def _once(
+    request: web.Request, asked: BaseModel, body: _Spool, work: Callable[[], Awaitable[wire.Reply]]
+) -> web.StreamResponse:
+    async def encoded() -> Encoded:
+        return await encode(await work())
 
-    def __del__(self) -> None:
-        self.file.close()
-
-
-async def _spool(request: web.Request) -> tuple[_Spool, str]:
-    spool, digest = _Spool(), hashlib.sha256()
-
-    def keep(piece: bytes) -> None:
-        digest.update(piece)
-        spool.file.write(piece)
-
-    async for piece in body_pieces(request):
-        try:
-            await asyncio.to_thread(keep, piece)
-        except OSError as error:
-            raise StateUnavailable(
-                f"cannot hold the upload in a temporary file: {error}"
-            ) from error
-    return spool, digest.hexdigest()
-
-
-async def _pieces(file: IO[bytes]) -> AsyncIterator[bytes]:
-    await asyncio.to_thread(file.seek, 0)
-    while piece := await asyncio.to_thread(file.read, _PIECE):
-        yield piece
+    fields = asked.model_dump_json(exclude_defaults=True).removesuffix("}")
+    identity = f'{request.path}{fields},"sha256":"{body.sha256}"}}'
+    return await answer_once(request, op.Repeat.EFFECT, identity, encoded)

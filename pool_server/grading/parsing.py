@@ -11,8 +11,8 @@ from pool_protocol.errors import BadRequest
 from pool_protocol.verifiers import Run
 from pool_protocol.verifiers.log import streams
 from pool_server.grading.source import Workplace
-from pool_server.sandbox import commands
 from pool_server.sandbox.channel import Job
+from pool_server.sandbox.files import write_file
 from pool_server.sandbox.output import Capture
 
 _FOLDER = "/tmp/parser"
@@ -27,10 +27,10 @@ async def parse(files: Mapping[str, str], run: Run, place: Workplace) -> Run:
     """The run, with the parser's report or the reason that there is none."""
     sandbox = place.sandbox
     for name, text in files.items():
-        await commands.write_text(sandbox, f"{_FOLDER}/{name}", text)
+        await write_file(sandbox, f"{_FOLDER}/{name}", text.encode())
     spans = await asyncio.to_thread(streams, run.log)
     for name, span in zip(("stdout", "stderr"), spans, strict=True):
-        await commands.write_file(sandbox, f"{_FOLDER}/{name}", _chunks(run.log, span))
+        await write_file(sandbox, f"{_FOLDER}/{name}", _chunks(run.log, span))
     report, complaint = Capture(_LONGEST_REPORT), Capture(2000)
     ending = await sandbox.run(Job(_COMMAND, _TIME_LIMIT, _FOLDER), report, complaint)
     if ending.status == 0:

@@ -8,7 +8,7 @@ from functools import partial
 
 import structlog
 
-from pool_protocol.errors import ContainerLost, EngineUnavailable, FileNotFound
+from pool_protocol.errors import ContainerLost, EngineUnavailable, FileNotFound, PermissionDenied
 from pool_protocol.verifiers import AnyVerifier, Outcome, Run, Score
 from pool_protocol.verifiers.script import prepare_script
 from pool_server import metrics
@@ -21,7 +21,7 @@ from pool_server.grading.protection import Patched, apply_patch
 from pool_server.grading.scorers import Scorers
 from pool_server.grading.source import Source, Workplace
 from pool_server.grading.submission import Submission
-from pool_server.sandbox import commands
+from pool_server.sandbox import commands, files
 from pool_server.sandbox.channel import KILLED
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.patches import PatchRejected
@@ -162,7 +162,7 @@ class Trial:
         login = await place.login() if verifier.login else None
         stale = verifier.result_paths if verifier.takes == "patch" else ()
         for path, text in (dict.fromkeys(stale, "") | verifier.files).items():
-            await commands.write_text(sandbox, place.path(path), text)
+            await files.write_file(sandbox, place.path(path), text.encode())
         async with self._logs.writing(self._log_id) as log_file:
             try:
                 ending = await commands.run_script(
@@ -181,8 +181,8 @@ class Trial:
             raise DiedInside("the container ran out of memory")
         results = {}
         for path in verifier.result_paths:
-            with contextlib.suppress(FileNotFound):
-                await commands.read_file(sandbox, place.path(path), found := Capture(1 << 20), user)
+            with contextlib.suppress(FileNotFound, PermissionDenied):
+                await files.read_file(sandbox, place.path(path), found := Capture(1 << 20), user)
                 results[path] = found.text()
         return Run(
             log=self._logs.path(self._log_id),

@@ -1,9 +1,10 @@
 """What a lease's holder does in its container: commands, files and the diff."""
 
+import contextlib
 import math
 import posixpath
 import time
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 
 from pool_protocol import wire
@@ -14,7 +15,7 @@ from pool_server.pool.leases import Lease
 from pool_server.pool.pool import NodePool
 from pool_server.pool.pristine import take_diff
 from pool_server.records.journal import Journal
-from pool_server.sandbox import commands
+from pool_server.sandbox import commands, files
 from pool_server.sandbox.output import Sink
 from pool_server.sandbox.sandbox import Sandbox, Wrecked
 
@@ -27,7 +28,9 @@ class Processes:
     pool: NodePool
     journal: Journal
 
-    async def execute(self, request: wire.ExecRequest) -> wire.ExecResult:
+    async def execute(
+        self, request: wire.ExecRequest, stdin: AsyncIterable[bytes] | None = None
+    ) -> wire.ExecResult:
         with self.journal.holding(request.lease_id, "exec") as lease:
             sandbox, left = await self._sandbox(lease), _time_left(lease)
             if not left:  # A result and not an error, so that the episode goes on to its reward.
@@ -38,23 +41,34 @@ class Processes:
                 request.model_copy(update={"user": user, "timeout": min(request.timeout, left)}),
                 _resolve(lease, request.cwd),
                 self.pool.variables(lease.terms.env, request.env),
-                self.settings.max_output,
+                request.max_output or self.settings.max_output,
+                stdin,
             )
         metrics.COMMANDS.labels(_classify(result)).inc()
         self.journal.executed(lease, request, result)
         return result
 
-    async def write_file(self, request: wire.FileRequest, content: AsyncIterable[bytes]) -> None:
-        with self.journal.holding(request.lease_id, "files") as lease:
-            if not _time_left(lease):
-                raise BadRequest(_TIME_IS_UP)
-            path, user = _resolve(lease, request.path), lease.terms.graded_in.user
-            await commands.write_file(await self._sandbox(lease), path, content, user)
+    async def write_file(
+        self, request: wire.WriteFileRequest, content: AsyncIterable[bytes]
+    ) -> wire.Reply:
+        async with self._transfer(request, "write") as (sandbox, path, user):
+            await files.write_file(sandbox, path, content, user, request.mode)
+        return wire.Reply()
+
+    async def write_folder(
+        self, request: wire.FileRequest, archive: AsyncIterable[bytes]
+    ) -> wire.Reply:
+        async with self._transfer(request, "write folder") as (sandbox, path, user):
+            await files.write_folder(sandbox, path, archive, user)
+        return wire.Reply()
 
     async def read_file(self, request: wire.FileRequest, sink: Sink) -> None:
-        with self.journal.holding(request.lease_id, "files") as lease:
-            path, user = _resolve(lease, request.path), lease.terms.graded_in.user
-            await commands.read_file(await self._sandbox(lease), path, sink, user)
+        async with self._transfer(request, "read") as (sandbox, path, user):
+            await files.read_file(sandbox, path, sink, user)
+
+    async def read_folder(self, request: wire.FileRequest, sink: Sink) -> None:
+        async with self._transfer(request, "read folder") as (sandbox, path, user):
+            await files.read_folder(sandbox, path, sink, user)
 
     async def diff(self, request: wire.DiffRequest) -> wire.DiffResult:
         pool, began = self.pool, time.monotonic()
@@ -69,6 +83,19 @@ class Processes:
             return wire.DiffResult(patch="", returncode=1, error=str(wreck))
         self.journal.diffed(lease, patch, time.monotonic() - began)
         return wire.DiffResult(patch=patch)
+
+    @contextlib.asynccontextmanager
+    async def _transfer(
+        self, request: wire.FileRequest, action: str
+    ) -> AsyncIterator[tuple[Sandbox, str, str | None]]:
+        """Gives the sandbox, the path and the user, and notes the transfer in the timeline."""
+        with self.journal.holding(request.lease_id, "files") as lease:
+            if action.startswith("write") and not _time_left(lease):
+                raise BadRequest(_TIME_IS_UP)
+            began, path = time.monotonic(), _resolve(lease, request.path)
+            yield await self._sandbox(lease), path, request.user or lease.terms.graded_in.user
+            who = f" as {request.user}" if request.user else ""
+            self.journal.transferred(lease, f"{action} {path}{who}", time.monotonic() - began)
 
     async def _sandbox(self, lease: Lease) -> Sandbox:
         self.pool.health.require()

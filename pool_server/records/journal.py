@@ -1,6 +1,7 @@
 """Takes note of what happens in leases. Taking a note never waits and never raises."""
 
 import contextlib
+import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping
 from sqlite3 import Connection
@@ -24,6 +25,7 @@ from pool_server.records.writer import Writer
 
 T = TypeVar("T")
 _COMMAND_ENDS = (3072, 1024)
+_WORDS_SHOWN = 256
 _OUTPUT_ENDS = (1024, 2048)
 _EXEC_SECONDS = metrics.WORK_SECONDS.labels("exec")
 _PATCH_PREAMBLE = 256
@@ -62,11 +64,15 @@ class Journal:
     def executed(self, lease: Lease, request: ExecRequest, result: ExecResult) -> None:
         _EXEC_SECONDS.observe(result.duration)
         now, redactor, output = time.time(), self._redactor(lease, request.env), result.output
+        command = request.command
+        if not isinstance(command, str):  # Secrets go before the quoting, which could split one.
+            words = (redactor.ends(word, *_COMMAND_ENDS) for word in command[:_WORDS_SHOWN])
+            command = shlex.join(words) + (" ..." if len(command) > _WORDS_SHOWN else "")
         event = Happening(
             "exec",
             now - result.duration,
             result.duration,
-            redactor.ends(request.command, *_COMMAND_ENDS),
+            redactor.ends(command, *_COMMAND_ENDS),
             redactor.ends(output, *_OUTPUT_ENDS),
             result.returncode,
             result.timed_out,
@@ -76,6 +82,10 @@ class Journal:
         if (start := output.find(entries.PATCH_HEADER, 0, _PATCH_PREAMBLE)) >= 0:
             patch = output[start:]
             self._writer.add(len(patch), entries.patched, lease.terms, patch, now, redactor, True)
+
+    def transferred(self, lease: Lease, what: str, seconds: float) -> None:
+        text = self._redactor(lease).ends(what, *_COMMAND_ENDS)
+        self._note(lease, Happening("file", time.time() - seconds, seconds, text))
 
     def diffed(self, lease: Lease, patch: str, seconds: float) -> None:
         metrics.WORK_SECONDS.labels("diff").observe(seconds)

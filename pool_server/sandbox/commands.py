@@ -1,10 +1,10 @@
-"""What a lease's holder does in its container: commands, scripts and files."""
+"""What a lease's holder does in its container: commands and scripts."""
 
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncIterable, Mapping
 from dataclasses import replace
 
-from pool_protocol.errors import BadRequest, EngineUnavailable, FileNotFound
+from pool_protocol.errors import EngineUnavailable
 from pool_protocol.wire import ExecRequest, ExecResult
 from pool_server.sandbox.channel import Ending, Job
 from pool_server.sandbox.login import Login, bare_login, capture_login, install_login
@@ -12,23 +12,29 @@ from pool_server.sandbox.output import Capture, Sink, share_limit
 from pool_server.sandbox.programs import program
 from pool_server.sandbox.sandbox import Sandbox, StaleLogin, Wrecked, WreckedByMemory
 
-_NO_SUCH_FILE = 44
 CANNOT_RUN = 126
-_TRANSFER_TIMEOUT = 3600
+ARGV_COMMAND = 'exec -- "$@"'
 
 
 async def execute(
-    sandbox: Sandbox, request: ExecRequest, cwd: str, env: Mapping[str, str], limit: int
+    sandbox: Sandbox,
+    request: ExecRequest,
+    cwd: str,
+    env: Mapping[str, str],
+    limit: int,
+    stdin: AsyncIterable[bytes] | None = None,
 ) -> ExecResult:
-    """Run a command as a new `bash -lc` would."""
+    """Run text as a new `bash -lc` would, or a list as it is. `stdin` may be read again."""
+    command = request.command
     job = Job(
-        request.command,
+        command if isinstance(command, str) else ARGV_COMMAND,
         request.timeout,
         cwd,
+        () if isinstance(command, str) else command,
         env=env,
-        stdin=request.stdin.encode() if request.stdin else None,
+        stdin=request.stdin.encode() if request.stdin else stdin,
         user=request.user,
-        login=True,
+        login=isinstance(command, str),
         merge=request.streams == "merged",
     )
     stdout, stderr = Capture(limit), Capture(limit)
@@ -97,29 +103,3 @@ async def run_script(
     job = Job(program("run_script"), timeout, cwd, args, user=user, merge=True)
     sandbox.exposed = True
     return await sandbox.run(job, log, log)
-
-
-async def write_file(
-    sandbox: Sandbox, path: str, content: AsyncIterable[bytes], user: str | None = None
-) -> None:
-    done = await sandbox.run_program(["write_file"], path, stdin=content, user=user)
-    if done.status != 0:
-        raise BadRequest(f"path: cannot write {path}: {done.message.rpartition(': ')[2]}")
-
-
-async def write_text(sandbox: Sandbox, path: str, text: str) -> None:
-    async def once() -> AsyncIterator[bytes]:
-        yield text.encode()
-
-    await write_file(sandbox, path, once())
-
-
-async def read_file(sandbox: Sandbox, path: str, sink: Sink, user: str | None = None) -> None:
-    complaint = Capture(4000)
-    job = Job(f"({program('read_file')}\n)", _TRANSFER_TIMEOUT, args=[path], user=user)
-    ending = await sandbox.run(job, sink, complaint)
-    if ending.status == _NO_SUCH_FILE:
-        raise FileNotFound(f"there is no file {path} in the container")
-    if ending.status != 0:
-        reason = complaint.text().strip().rpartition(": ")[2] or "the read was interrupted"
-        raise BadRequest(f"path: cannot read {path}: {reason}")

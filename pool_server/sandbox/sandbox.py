@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from pool_protocol.errors import (
@@ -140,7 +140,7 @@ class Sandbox:
                     if channel.running or not broken.status:
                         return await self._settle(channel, broken, job)
                     # The supervisor died with the job unread.
-                    if isinstance(job.stdin, AsyncIterable):
+                    if isinstance(job.stdin, AsyncIterator):  # It cannot be read again.
                         break
                 except BaseException:
                     self._drop(channel)

@@ -60,7 +60,7 @@ def test_a_body_that_is_no_json_object_is_refused(server, http, path):
         ("/exec", "timeout", -1),
         ("/exec", "timeout", float("nan")),
         ("/exec", "timeout", "soon"),
-        ("/exec", "command", ["ls"]),
+        ("/exec", "command", ["ls", 1]),
         ("/exec", "user", "--privileged"),
         ("/exec", "streams", "both"),
         ("/heartbeat", "lease_id", {}),
@@ -93,7 +93,7 @@ def test_no_value_in_any_field_gives_a_500(server, http, path, data):
 def test_mistakes_outside_the_body_are_json_too(server, http):
     assert "openapi.json" in complaint(http.get(f"{server.url}/nowhere"), 404)
     wrong_method = http.get(f"{server.url}/exec")
-    assert complaint(wrong_method, 405) and wrong_method.headers["Allow"] == "POST"
+    assert complaint(wrong_method, 405) and wrong_method.headers["Allow"] == "POST,PUT"
     assert "path" in complaint(http.get(f"{server.url}/files?lease_id=none"))
     assert "path" in complaint(http.put(f"{server.url}/files?lease_id=none&path=a%00b"))
     complaint(http.get(f"{server.url}/evaluations/..%2Fstate.db/log"), 404, "file_not_found")

@@ -1,0 +1,5 @@
+# shellcheck shell=bash
+# Add the tar archive on stdin to the folder $1. Modes are kept, and the owner is whoever runs this.
+export LC_ALL=C PATH=/usr/bin:/bin:$PATH
+unset TAR_OPTIONS
+mkdir -p -- "$1" && cd -- "$1" && tar -xpof -
