@@ -28,7 +28,7 @@ from pool_protocol.errors import (
 )
 from pool_protocol.fields import MAX_SECONDS
 from pool_protocol.operations import OPERATIONS, Operation, Repeat
-from pool_protocol.task import Task
+from pool_protocol.task import Build, Task
 from pool_protocol.wire import Reply
 
 R = TypeVar("R", bound=Reply)
@@ -244,6 +244,8 @@ class Transport:
         if "wait" in fields:
             wait = _seconds(body.get("wait"))
             work += _DEFAULT_WAIT if wait is None else wait
+        if isinstance(build := body.get("build"), Build):
+            work += build.timeout
         return work + self.slack
 
     def _no_reply(self, call: Call, failure: Exception) -> tuple[PoolError, bool]:
@@ -304,7 +306,7 @@ def encoded(body: Mapping[str, Any]) -> bytes:
 def _plain(value: Any) -> Any:
     if isinstance(value, Task):
         return value.model_dump(mode="json", exclude={"problem_statement"})
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping | Build):
         return dict(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
