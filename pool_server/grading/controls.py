@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pool_protocol.errors import BadRequest
 from pool_protocol.task import Task
 from pool_protocol.verifiers import Outcome, Score
+from pool_server.grading import capabilities
 from pool_server.grading.confirm.observation import Observation
 from pool_server.grading.confirm.reruns import References, Rerun, RerunResult
 from pool_server.grading.confirming import RunAside
@@ -64,6 +65,19 @@ class Controls:
         error = "the patch breaks the step before the tests, so what passed was not its code"
         failed = {"outcome": Outcome.TESTS_FAILED, "reward": 0.0, "error": error}
         return score.model_copy(update=failed)
+
+    async def require_its_capabilities(self, task: Task, source: FreshContainers) -> None:
+        """After a failure whose log says that a sandbox was denied."""
+
+        async def run(_: Rerun) -> RerunResult:
+            _score, trial = await self.run_aside(
+                task.verifier, await submit_gold(task), source, False
+            )
+            return RerunResult(not trial.sandbox_denied, Observation())
+
+        key = "capabilities", await asyncio.to_thread(_key, task, source)
+        if not (await self.references.get(key, Rerun("gold", watched=False), run)).passed:
+            raise BadRequest(capabilities.CURE)
 
     async def require_that_it_could_pass(
         self, task: Task, source: FreshContainers, score: Score

@@ -47,6 +47,8 @@ class Grader:
                 score, submission = await grade_state(trial, source, submission, self.run_aside)
             else:
                 score = await (trial.run(source) if source else trial.reject(submission.rejection))
+            if trial.sandbox_denied and isinstance(source, FreshContainers):
+                await self._controls.require_its_capabilities(task, source)
             if controlled:
                 await self._controls.require_that_it_could_pass(task, controlled, score)
                 score = await self._controls.discount_a_stale_build(task, controlled, score)

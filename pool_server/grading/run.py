@@ -12,6 +12,7 @@ from pool_protocol.errors import ContainerLost, EngineUnavailable, FileNotFound,
 from pool_protocol.verifiers import AnyVerifier, Outcome, Run, Score
 from pool_protocol.verifiers.script import prepare_script
 from pool_server import metrics
+from pool_server.grading.capabilities import shows_a_denied_sandbox
 from pool_server.grading.confirm.observation import Observation
 from pool_server.grading.confirm.probing import Probe
 from pool_server.grading.cores import Cores, is_overloaded
@@ -74,6 +75,8 @@ class Trial:
         """What the probe saw of a `watched` run."""
         self.seconds = 0.0
         """How long the script ran."""
+        self.sandbox_denied = False
+        """The run failed, and its log says that it lacked a capability."""
 
     async def run(self, source: Source) -> Score:
         """The one retry loop. Only a run that dies from inside twice is the patch's own doing."""
@@ -194,9 +197,13 @@ class Trial:
 
     async def _score(self, run: Run) -> Score:
         try:
-            return await self._scorers.score(self._verifier, run)
+            score = await self._scorers.score(self._verifier, run)
+            self.sandbox_denied = score.outcome is not Outcome.RESOLVED and await asyncio.to_thread(
+                shows_a_denied_sandbox, run.log
+            )
         except OSError as error:
             raise self._logs.unavailable(error) from error
+        return score
 
     async def _crashed(self, cause: Exception) -> Score:
         if not await asyncio.to_thread(self._logs.path(self._log_id).exists):
