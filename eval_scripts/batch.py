@@ -63,6 +63,7 @@ class RunOptions:
     """How a batch runs. None of it changes a verdict."""
 
     url: str | None = None
+    run: str | None = None
     workers: int | None = None
     retries: int = 2
     patience: float = 60
@@ -124,6 +125,7 @@ def _run_on_a_pool(batch: Batch, out: OutFolder, options: RunOptions) -> None:
                     out,
                     workers=workers or await _half_of_the_slots(pool),
                     retries=options.retries,
+                    run=(options.run or f"{batch.command}-{out.path.resolve().name}")[:256],
                     on_result=lambda result: _show(result, progress),
                 ).run(jobs)
 

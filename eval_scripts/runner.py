@@ -34,10 +34,12 @@ class Runner:
         *,
         workers: int,
         retries: int,
+        run: str,
         on_result: Callable[[Result], None],
     ) -> None:
         self._pool, self._plan, self._out = pool, plan, out
         self._workers, self._retries, self._on_result = workers, retries, on_result
+        self._run = run
         self._waiting: deque[Job] = deque()
         self._warmer = Warmer(pool, plan, self._upcoming)
         self._missing: dict[str, PoolError] = {}
@@ -58,7 +60,11 @@ class Runner:
         try:
             if job.image in self._missing:
                 raise self._missing[job.image].with_traceback(None)
-            verdict = await self._evaluate(job, request)
+            # A task's trials of one kind, such as `gold-1` and `gold-2`, are a group.
+            trial = job.trial.partition("-")[0]
+            group = f"{trial}:{job.instance_id}"[:256]
+            tags = {"run": self._run, "group": group, "labels": {"trial": trial}}
+            verdict = await self._evaluate(job, request | tags)
         except PoolError as error:
             return await self._record_failure(job, error)
         result = job.result(verdict=verdict)
@@ -67,7 +73,12 @@ class Runner:
             with suppress(PoolError):
                 log = await self._pool.evaluation_log(verdict.evaluation_id)
                 if self._plan.wants_it_unguarded(verdict):
-                    bare = {"official": True, "protect_tests": False, "confirm": False}
+                    bare: dict[str, Any] = {
+                        "official": True,
+                        "protect_tests": False,
+                        "confirm": False,
+                    }
+                    bare |= {"run": f"{self._run[:240]}-unguarded"}  # It is no second sample.
                     result.unguarded = (await self._evaluate(job, request | bare)).outcome
         finally:  # Even Ctrl-C must not cost a verdict that has arrived.
             await self._record(result, log or verdict.error)

@@ -168,6 +168,15 @@ class _GradingCommand(_DatasetCommand):
         ),
     ] = 2
 
+    run: Annotated[
+        str | None,
+        _running(
+            metavar="NAME",
+            help="The run's name on the pool's page.",
+            show_default="the command and the name of --out",
+        ),
+    ] = None
+
     skip_refused: Annotated[
         bool,
         typer.Option(

@@ -1,5 +1,6 @@
 """`swe-pool leases`."""
 
+import json
 import shutil
 import sys
 import time
@@ -22,6 +23,8 @@ def leases(
         str | None, typer.Option(metavar="TEXT", help="Only where the instance id contains this.")
     ] = None,
     run: Annotated[str | None, typer.Option(metavar="LABEL", help="Only this run's.")] = None,
+    group: terminal.Group = None,
+    label: terminal.Labels = None,
     state: Annotated[
         State | None,
         typer.Option("--state", metavar="STATE", help="Only open, closed, expired or lost ones."),
@@ -45,6 +48,8 @@ def leases(
     filters = {
         "instance_id": instance,
         "run": run,
+        "group": group,
+        "labels": json.dumps(terminal.labels(label)) if label else None,
         "state": state,
         "outcome": outcome,
         "kind": kind,

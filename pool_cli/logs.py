@@ -83,8 +83,10 @@ def _story(record: LeaseReply, full: bool) -> Iterator[Text | str]:
         "Lease": f"{lease.lease_id} ({lease.kind})",
         "Instance": lease.instance_id,
         "Run": lease.run,
+        "Group": lease.group,
+        "Labels": ", ".join(f"{name}={value}" for name, value in lease.labels.items()),
         "Node": lease.node,
-        "Image": f"{lease.image} ({lease.image_id[:19]})",
+        "Image": lease.image and f"{lease.image} ({lease.image_id[:19]})",
         "State": lease.state + ending + (f": {lease.cause}" if lease.cause else ""),
         "Commands": f"{lease.commands} in {duration(lease.command_seconds)}",
     }
@@ -129,7 +131,10 @@ def _explanation(verdict: EvaluationReply, full: bool) -> Iterator[Text | str]:
     yield from (_fact("Warning", warning) for warning in verdict.warnings)
     for name, tests in verdict.failed_tests.items():
         shown = tests if full else tests[:20]
-        yield from (_fact("Failed", f"{test} ({name})") for test in shown)
+        for test in shown:
+            nearest = verdict.missing_tests.get(test)
+            hint = f"; the log has {nearest}" if nearest else ""
+            yield _fact("Failed" if nearest is None else "Missing", f"{test} ({name}){hint}")
         if len(shown) < len(tests):
             yield _fact("Failed", f"{len(tests) - len(shown)} more: --full shows them")
     yield _fact("Whole log", f"swe-pool logs {graded.evaluation_id} --eval-log")

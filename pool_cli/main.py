@@ -11,6 +11,7 @@ from pool_cli.dataset import Evaluate, Prefetch, Validate
 from pool_cli.demo import demo
 from pool_cli.doctor import doctor
 from pool_cli.drain import drain
+from pool_cli.export import export
 from pool_cli.leases import leases
 from pool_cli.logs import logs
 from pool_cli.mini import mini
@@ -62,7 +63,7 @@ app.command(context_settings=_PASSES_FLAGS_ON, rich_help_panel="Work through a d
 task = typer.Typer(help="Make tasks from your own repository.", no_args_is_help=True)
 task.command()(new)
 app.add_typer(task, name="task", rich_help_panel="Work through a dataset")
-for command in (status, leases, logs, close, drain):
+for command in (status, leases, logs, export, close, drain):
     app.command(rich_help_panel="Operate")(command)
 app.command(context_settings=_PASSES_FLAGS_ON, rich_help_panel="Operate")(doctor)
 

@@ -39,6 +39,18 @@ Url = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Group = Annotated[str | None, typer.Option(metavar="NAME", help="Only this group's.")]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Only with this label. Repeat it for several."),
+]
+
+
+def labels(given: list[str] | None) -> dict[str, str] | None:
+    pairs = [each.partition("=") for each in given or ()]
+    if not all(name and sign for name, sign, _ in pairs):
+        raise typer.BadParameter("must be NAME=VALUE, such as step=4", param_hint="--label")
+    return {name: value for name, _, value in pairs} or None
 
 
 def connect(url: str | None) -> SyncPool:

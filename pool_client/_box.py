@@ -92,11 +92,9 @@ class Box:
         self._life.ended = True
         return verdict
 
-    def fork(
-        self, count: int = 1, *, wait: float | None = None
-    ) -> AbstractAsyncContextManager[list["Box"]]:
+    def fork(self, /, count: int = 1, **options: Any) -> AbstractAsyncContextManager[list["Box"]]:
         """Lease `count` copies of this container's files, but not its processes, for a block."""
-        call = Call.of(op.FORK, {"wait": wait}, lease_id=self.lease_id, count=count)
+        call = Call.of(op.FORK, options, lease_id=self.lease_id, count=count)
         return Hold(self._transport, call, list)
 
     async def read_file(

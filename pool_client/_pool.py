@@ -1,11 +1,12 @@
 """The async client."""
 
+import os
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 from urllib.parse import quote
 
-from pool_client import _background, _connections
+from pool_client import _background, _connections, _export
 from pool_client._box import Box, Hold, open_box
 from pool_client._endpoint import Endpoint
 from pool_client._retry import CONNECT_TIMEOUT, Policy
@@ -109,6 +110,20 @@ class Pool:
     async def close_run(self, run: str) -> int:
         """End every lease with this `run` label, and say how many there were."""
         return (await self._transport.call(op.CLOSE, run=run)).closed
+
+    async def export(
+        self,
+        run: str,
+        target: str | os.PathLike[str] | BinaryIO,
+        *,
+        group: str | None = None,
+        labels: Mapping[str, str | float] | None = None,
+        task: str | None = None,
+        details: bool = True,
+    ) -> int:
+        """Stream a run's episodes as JSON lines to a path or a binary file, and count them."""
+        query = {"run": run, "group": group, "labels": labels, "task": task, "details": details}
+        return await _export.export(self._transport, target, query)
 
     async def status(self) -> PoolStatus:
         return (await self._transport.call(op.STATUS)).pool

@@ -128,6 +128,7 @@ class SyncPool:
     prewarm = _blocking(Pool.prewarm)
     close_lease = _blocking(Pool.close_lease)
     close_run = _blocking(Pool.close_run)
+    export = _blocking(Pool.export)
     status = _blocking(Pool.status)
     images = _blocking(Pool.images)
     health = _blocking(Pool.health)

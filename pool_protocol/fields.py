@@ -19,6 +19,7 @@ DEFAULT_CWD = "/testbed"
 MAX_SECONDS = 7 * 24 * 3600
 MAX_GROUP = 1024
 MAX_OUTPUT = 32 << 20
+MAX_LABELS = 16
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?)\s*([kmgt]?)i?b?", re.IGNORECASE)
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*(?:[/:@][A-Za-z0-9][A-Za-z0-9._-]*)*")
@@ -110,6 +111,13 @@ TestNames = Annotated[list[str], BeforeValidator(_list_from_json)]
 Variables = dict[
     Annotated[str, AfterValidator(_variable_name)],
     Annotated[Text, BeforeValidator(_number_as_text)],
+]
+Labels = Annotated[
+    dict[
+        Annotated[str, Field(pattern=r"^[\w./-]{1,64}$")],
+        Annotated[Label, BeforeValidator(_number_as_text)],
+    ],
+    Field(max_length=MAX_LABELS),
 ]
 
 

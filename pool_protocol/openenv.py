@@ -4,11 +4,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
 
-from pool_protocol.fields import Label, Request, Seconds, Text, Wait
+from pool_protocol.fields import Label, Seconds, Text, Wait
 from pool_protocol.verifiers import Outcome
+from pool_protocol.wire import Tags
 
 
-class SweReset(Request):
+class SweReset(Tags):
     """Chooses a task by one of `task_id`, `index` and `seed`. With none, any task will do."""
 
     task_id: Label | None = Field(
@@ -19,7 +20,6 @@ class SweReset(Request):
     episode_id: Label | None = None
     ttl: Seconds | None = None
     wait: Wait | None = None
-    run: Label | None = None
 
     @model_validator(mode="before")
     @classmethod

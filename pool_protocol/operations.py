@@ -10,13 +10,14 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from pool_protocol import records, wire
+from pool_protocol import records, runs, wire
 from pool_protocol.fields import Request
 
 Q = TypeVar("Q", bound=BaseModel)
 R = TypeVar("R", bound=wire.Reply)
 
 JSON, BYTES, TEXT = "application/json", "application/octet-stream", "text/plain"
+JSON_LINES = "application/x-ndjson"
 _PREPARATION = 600
 """Seconds allowed for a pull, a setup script, a snapshot or a diff, which take no `timeout`."""
 
@@ -136,6 +137,9 @@ DRAIN = Operation(
 SURVEY = Operation(
     "survey", "POST /survey", "A node's room, and the keys that it holds",
     wire.SurveyRequest, wire.Survey, routing=Routing.NOWHERE)
+NOTE = Operation(
+    "note", "POST /note", "Add what a gateway saw to a node's records",
+    runs.Note, runs.NoteReply, routing=Routing.NOWHERE)
 HEALTH = Operation(
     "health", "GET /healthz", "Whether an engine answers", Request, wire.HealthReply, Level.PUBLIC)
 STATUS = Operation(
@@ -151,6 +155,14 @@ METRICS = Operation(
 ACTIVITY = Operation(
     "activity", "GET /activity", "Timings, verdicts and errors over time",
     records.ActivityQuery, records.ActivityReply, Level.READ)
+LIST_RUNS = Operation(
+    "list_runs", "GET /runs", "The latest runs", runs.RunsQuery, runs.RunsReply, Level.READ)
+REPORT = Operation(
+    "report", "GET /report", "A run's rewards, outcomes, tasks, timings and faults",
+    runs.ReportQuery, runs.Report, Level.READ)
+EXPORT = Operation(
+    "export", "GET /episodes", "A run's episodes, one a line",
+    runs.ExportQuery, wire.Reply, Level.READ, gives=JSON_LINES)
 LIST_LEASES = Operation(
     "list_leases", "GET /leases", "Leases, open and ended",
     records.LeasesQuery, records.LeasesReply, Level.READ)

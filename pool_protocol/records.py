@@ -1,12 +1,13 @@
 """What a pool remembers, as its read-only routes give it. Times are seconds since the epoch."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer
 
-from pool_protocol.fields import Label, Request
+from pool_protocol.fields import Label, Labels, Request
 from pool_protocol.verifiers import GradedBy, Outcome
 from pool_protocol.wire import Reply
 
@@ -16,16 +17,42 @@ State = Literal["open", "closed", "expired", "lost"]
 Kind = Literal["rollout", "evaluation"]
 Span = Literal["15m", "1h", "24h"]
 Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]
+Moment = Annotated[float, Field(allow_inf_nan=False)]
 
 
-class LeasesQuery(Request):
+def _from_json(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        raise ValueError('must be a JSON object, such as {"step": "4"}') from None
+
+
+class Filters(Request):
+    run: Label | None = None
+    group: Label | None = None
+    labels: (
+        Annotated[
+            Labels,
+            BeforeValidator(_from_json, json_schema_input_type=str),
+            PlainSerializer(json.dumps, return_type=str),
+        ]
+        | None
+    ) = None
+    """A JSON object. Each of its labels must match."""
+    task: Label | None = None
+
+
+class LeasesQuery(Filters):
     instance_id: Label | None = None
     """Any part of it."""
-    run: Label | None = None
     state: State | None = None
     kind: Kind | None = None
-    outcome: Outcome | None = None
-    before: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    outcome: Outcome | Literal["open", "fault", "ungraded"] | None = None
+    """The last three are for leases with no verdict."""
+    fault: Label | None = None
+    episodes: bool | None = None
+    """Only rollouts, and the evaluations that graded no rollout's patch."""
+    before: Moment | None = None
     """For the next page: the `granted_at` of the last lease seen."""
     limit: Limit = 50
 
@@ -37,7 +64,7 @@ class EvaluationsQuery(Request):
     outcome: Outcome | None = None
     patch_id: Annotated[str, Field(max_length=17 * MAX_PAGE)] | None = None
     """One, or several with commas between them."""
-    before: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    before: Moment | None = None
     """For the next page: the `at` of the last evaluation seen."""
     limit: Limit = 50
 
@@ -52,8 +79,13 @@ class LeaseSummary(BaseModel):
     """Set by a gateway: the node's `url` in `/status`."""
     kind: Kind
     instance_id: str
+    task: str = ""
+    """The `instance_id` of its task."""
     run: str
+    group: str = ""
+    labels: Annotated[dict[str, str], BeforeValidator(_from_json)] = {}
     image: str
+    """Empty for a patch that was rejected before it needed a container."""
     image_id: str
     state: State
     cause: str = ""
@@ -63,20 +95,32 @@ class LeaseSummary(BaseModel):
     granted_at: float
     ended_at: float | None = None
     allocate_seconds: float = 0
-    """From the request to the grant: the queue, the pull and the container's start."""
+    """From the request to the grant: the sum of the next four."""
+    queue_seconds: float = 0
+    pull_seconds: float = 0
+    setup_seconds: float = 0
+    start_seconds: float = 0
     commands: int = 0
     command_seconds: float = 0
+    file_seconds: float = 0
+    diff_seconds: float = 0
     evaluate_seconds: float = 0
+    graded_apart_seconds: float = 0
+    """How long its patch took to grade, where that happened outside this lease."""
     patch_id: str | None = None
     """Names an instance and a patch. A rollout shares it with the evaluations of its patch."""
     patch_at: float | None = None
     outcome: Outcome | None = None
     """Of its own last evaluation, or else of the next one of the same patch in any lease."""
+    reward: float | None = None
     evaluation_id: str | None = None
+    fault: str = ""
+    """The code of the last error that was not the agent's doing."""
+    fault_message: str = ""
 
 
 class Event(BaseModel):
-    kind: Literal["allocate", "exec", "file", "diff", "evaluate", "error"]
+    kind: Literal["allocate", "exec", "process", "file", "diff", "evaluate", "error"]
     at: float
     """When it began."""
     seconds: float = 0
@@ -104,6 +148,9 @@ class EvaluationSummary(BaseModel):
     """When the verdict was given."""
     seconds: float
     outcome: Outcome
+    reward: float = 0
+    of_a_rollout: bool = False
+    """Whether the patch is that of a rollout on record."""
     graded_by: GradedBy
     returncode: int
     error: str = ""
@@ -143,6 +190,8 @@ class EvaluationReply(Reply):
     warnings: list[str]
     failed_tests: dict[str, list[str]]
     """By list: `FAIL_TO_PASS` and `PASS_TO_PASS`."""
+    missing_tests: dict[str, str] = {}
+    """Those of `failed_tests` that the log does not show, each with its nearest name there."""
     reward: float | None = None
     guards: list[str] = []
 

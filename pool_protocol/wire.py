@@ -11,6 +11,7 @@ from pool_protocol.fields import (
     Count,
     ImageName,
     Label,
+    Labels,
     LeaseId,
     PathName,
     Request,
@@ -34,10 +35,23 @@ def task_id(instance_id: str) -> str:
     return instance_id.removesuffix(_EVALUATION_SUFFIX)
 
 
-class ContainerRequest(ContainerOptions):
+class Tags(Request):
+    """The caller's own names, to find episodes by. None changes a container or a verdict."""
+
+    run: Label | None = None
+    """Also to close leases by."""
+    group: Label | None = None
+    """Names the rollouts that are compared. Left out, `/allocate_group` makes one up."""
+    labels: Labels | None = None
+
+    @property
+    def tags(self) -> dict[str, Any]:
+        return {"run": self.run, "group": self.group, "labels": self.labels}
+
+
+class ContainerRequest(Tags, ContainerOptions):
     instance_id: Label | None = None
     """A task of `--tasks` supplies what the request leaves out."""
-    run: Label | None = None
     wait: Wait | None = None
     image: ImageName | None = None
     build: Build | None = None
@@ -57,6 +71,10 @@ class ContainerRequest(ContainerOptions):
     def own_image(self) -> str | None:
         """The image that it names or builds, as against that of its task."""
         return self.build.image if self.build else self.image
+
+    @property
+    def task_id(self) -> str:
+        return task_id(self.instance_id or (self.task.instance_id if self.task else ""))
 
     @property
     def is_evaluation(self) -> bool:
@@ -91,6 +109,10 @@ class TermsRequest(LeaseRequest):
 class ForkRequest(LeaseRequest):
     count: Count = 1
     wait: Wait | None = None
+    group: Label | None = None
+    """Left out, it is the lease's, or else one for all the forks of this lease."""
+    labels: Labels | None = None
+    """They are added to the lease's."""
 
 
 class NarrowRequest(LeaseRequest):
@@ -143,11 +165,10 @@ class WriteFileRequest(FileRequest):
     """In octal, as for chmod."""
 
 
-class EvaluateRequest(ContainerOptions):
+class EvaluateRequest(Tags, ContainerOptions):
     """Names a task, and may restate parts of it in swe-rl's flat fields."""
 
     instance_id: Label | None = None
-    run: Label | None = None
     wait: Wait | None = None
     lease_id: LeaseId | None = None
     image: ImageName | None = None
@@ -174,6 +195,10 @@ class EvaluateRequest(ContainerOptions):
     """Grade in the lease's slot, and end the lease."""
     task: Task | None = None
     """The whole task, for a pool that does not have it in `--tasks`."""
+
+    @property
+    def task_id(self) -> str:
+        return task_id(self.instance_id or (self.task.instance_id if self.task else ""))
 
     @property
     def takes_the_diff(self) -> bool:
@@ -264,6 +289,8 @@ class Verdict(Reply):
     """The tail of the test run. `GET /evaluations/{evaluation_id}/log` has the whole log."""
     error: str = ""
     tests: ListResults | None = None
+    missing_tests: dict[str, str] = {}
+    """The failures in `tests` that the log does not show, each with its nearest name there."""
     warnings: list[str] = []
     guards: list[str] = []
     """The guards against cheating that held."""

@@ -24,6 +24,9 @@ class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
+    def __len__(self) -> int:
+        return len(self._tasks)
+
     def spawn(self, work: Coroutine[Any, Any, T], *, for_request: bool = False) -> asyncio.Task[T]:
         """Unless `for_request`, its log lines do not name the lease that happened to start it."""
         task = asyncio.create_task(work, context=None if for_request else contextvars.Context())

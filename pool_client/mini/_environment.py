@@ -38,6 +38,8 @@ class PoolEnvironmentConfig(BaseModel):
     setup: str | None = None
     hide_future: bool | None = None
     run: str | None = None
+    group: str | None = None
+    labels: dict[str, str | int | float] | None = None
     ttl: float | None = None
     wait: float | None = None
 

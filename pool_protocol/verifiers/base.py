@@ -1,7 +1,9 @@
 """What every kind of verifier states, and the run that it scores."""
 
+import bisect
+import difflib
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -11,6 +13,8 @@ from pydantic import BaseModel
 from pool_protocol.fields import PathName, Request, Seconds, Text, UserName
 from pool_protocol.verifiers.log import summarize
 from pool_protocol.verifiers.script import has_markers, patched_paths
+
+_HINTS, _NEIGHBOURS = 10, 10
 
 
 class Outcome(StrEnum):
@@ -55,6 +59,7 @@ class Score(BaseModel):
     reward: float = 0
     error: str = ""
     tests: ListResults | None = None
+    missing_tests: dict[str, str] = {}
     returncode: int = -1
     output: str = ""
     unbuilt: bool = False
@@ -64,6 +69,20 @@ class Score(BaseModel):
     def of(cls, passed: bool, tests: ListResults | None = None) -> "Score":
         outcome = Outcome.RESOLVED if passed else Outcome.TESTS_FAILED
         return cls(outcome=outcome, reward=passed, tests=tests)
+
+    def naming_the_missing(self, seen: Collection[str]) -> "Score":
+        """Tell the failures that the log does not show from those that ran and failed."""
+        lists = [each for _, each in self.tests or ()]
+        missing = {name: "" for each in lists for name in each.failure if name not in seen}
+        if missing:
+            listed = {name for each in lists for name in (*each.success, *each.failure)}
+            others = sorted(name for name in seen if name not in listed and len(name) < 500)
+            for name in list(missing)[:_HINTS]:
+                # Names that sort beside it share its beginning, and comparing all would be slow.
+                place = bisect.bisect(others, name)
+                near = others[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS]
+                missing[name] = "".join(difflib.get_close_matches(name[:500], near, 1, 0.8))
+        return self.model_copy(update={"missing_tests": missing})
 
 
 LOG_IS_CUT = Score(outcome=Outcome.NO_RESULTS, error="the log passed the pool's --max-log")

@@ -48,7 +48,8 @@ class ExpectedResults(Verifier):
             passed = len(found) == len(expected) and wrong.isdisjoint(filter(None, found))
         kept = ListResult(success=sorted(expected.keys() - wrong), failure=sorted(wrong))
         unknown = ListResult(success=[], failure=[])
-        return Score.of(passed, ListResults(FAIL_TO_PASS=unknown, PASS_TO_PASS=kept))
+        tests = ListResults(FAIL_TO_PASS=unknown, PASS_TO_PASS=kept)
+        return Score.of(passed, tests).naming_the_missing(found)
 
     def _read(self, log: Path) -> Iterator[tuple[str, str]]:
         headings = 0

@@ -46,9 +46,11 @@ def judge(
     tests, listed = ListResults(FAIL_TO_PASS=sort(0), PASS_TO_PASS=sort(1)), lists[0] + lists[1]
     if statuses.keys().isdisjoint(listed):
         error = "the log shows none of the listed tests"
-        return Score(outcome=Outcome.NO_RESULTS, error=error, tests=tests)
+        return Score(outcome=Outcome.NO_RESULTS, error=error, tests=tests).naming_the_missing(
+            statuses
+        )
     if tests.FAIL_TO_PASS.failure or tests.PASS_TO_PASS.failure:
-        return Score.of(False, tests)
+        return Score.of(False, tests).naming_the_missing(statuses)
     passed = {name for name, status in statuses.items() if status == "PASSED"}
     if rule == "exactly_passed" and (extra := passed.difference(listed)):
         error = f"only the listed tests may pass, and so did {min(extra)[:300]}"

@@ -61,7 +61,7 @@ def judge(lists: TestLists, log: Path, test_status: int | None) -> Score:
     expected = {"FAIL_TO_PASS": lists.FAIL_TO_PASS, "PASS_TO_PASS": lists.PASS_TO_PASS}
     report = grading.get_eval_tests_report(statuses, expected, eval_type=EvalType(lists.eval_type))
     resolved = grading.get_resolution_status(report) == ResolvedStatus.FULL.value
-    score = Score.of(resolved, ListResults.model_validate(report))
+    score = Score.of(resolved, ListResults.model_validate(report)).naming_the_missing(statuses)
     # pytest's parser takes any line that begins with ERROR for a test.
     if resolved or not statuses.keys().isdisjoint([*lists.FAIL_TO_PASS, *lists.PASS_TO_PASS]):
         return score

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from pool_protocol.errors import BadRequest, PoolError
 from pool_protocol.operations import DRAIN, JSON, OPERATIONS, Operation, Q, R, Repeat
+from pool_server import stages
 from pool_server.api import bodies
 from pool_server.api.access import needs
 from pool_server.api.middleware import note_error
@@ -51,6 +52,7 @@ def _bound(operation: Operation[Any, Any]) -> Handler:
     async def handler(request: web.Request) -> web.StreamResponse:
         asked = await read_request(operation, request)
         if operation.repeat is not Repeat.SAFE and operation.takes == JSON:
+            stages.note_gateway(request.headers.get(stages.QUEUED_HEADER))
             return await at_most_once(
                 request, operation.repeat, asked, lambda: handle(request, asked)
             )

@@ -8,6 +8,7 @@ from pool_protocol import wire
 from pool_protocol.errors import BadRequest
 from pool_server import metrics
 from pool_server.api.binder import NODE, VERSION, base_url, handles, idempotency_key
+from pool_server.api.operator import export
 from pool_server.pool.leases import Lease
 
 
@@ -65,6 +66,10 @@ handles(op.EXEC)(lambda http, asked: http.app[NODE].processes.execute(asked))
 handles(op.DIFF)(lambda http, asked: http.app[NODE].processes.diff(asked))
 handles(op.EVALUATE)(lambda http, asked: http.app[NODE].evaluations.evaluate(asked))
 handles(op.ACTIVITY)(lambda http, asked: http.app[NODE].journal.activity(asked))
+handles(op.NOTE)(lambda http, asked: http.app[NODE].journal.told(asked))
+handles(op.LIST_RUNS)(lambda http, asked: http.app[NODE].journal.latest_runs(asked))
+handles(op.REPORT)(lambda http, asked: http.app[NODE].journal.report(asked))
+handles(op.EXPORT)(lambda http, asked: export.stream(http, asked, http.app[NODE].journal))
 handles(op.LIST_LEASES)(lambda http, asked: http.app[NODE].journal.leases(asked))
 handles(op.READ_LEASE)(lambda http, asked: http.app[NODE].journal.lease(asked.lease_id))
 handles(op.LIST_EVALUATIONS)(lambda http, asked: http.app[NODE].journal.evaluations(asked))

@@ -156,7 +156,7 @@ class RecordSettings(Group):
 
     record_ttl: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 7 * 24 * 3600
     """Seconds for which records of leases, and evaluation logs, are kept."""
-    record_budget: Size = 1 << 30
+    record_budget: Size = 8 << 30
     """The most that records of leases may add up to."""
     log_budget: Size = 4 << 30
     """The most that evaluation logs may add up to."""

@@ -23,6 +23,7 @@ async def gateway_app(settings: GatewaySettings) -> AsyncIterator[web.Applicatio
     async with contextlib.AsyncExitStack() as parts:
         parts.push_async_callback(gateway.link.session.close)
         parts.push_async_callback(gateway.surveyor.stop)
+        parts.push_async_callback(gateway.notes.stop)
         await gateway.surveyor.start()
         healthy = sum(not node.fault for node in gateway.nodes)
         log.info("gateway ready", nodes=len(gateway.nodes.all), healthy=healthy)

@@ -17,6 +17,7 @@ from pool_server.background import wait_out
 from pool_server.config.gateway import GatewaySettings
 from pool_server.gateway.link import KEY, Link, NoAnswer, NodeCall, NodeReply
 from pool_server.gateway.nodes import Node, Nodes
+from pool_server.gateway.notes import Notes
 from pool_server.gateway.placement import Placement
 from pool_server.gateway.queue import Queue
 from pool_server.gateway.surveyor import LONGEST_SILENCE, Surveyor
@@ -29,6 +30,7 @@ class Gateway:
         self.settings = settings
         self.nodes = Nodes(settings.exec_server_urls)
         self.link = Link(settings)
+        self.notes = Notes(self.nodes, self.link)
         self.queue = Queue(self.nodes, settings.max_queue)
         self.surveyor = Surveyor(self.nodes, self.link, settings)
         self.placement = Placement(self.nodes, self.link, self.surveyor, self.queue)

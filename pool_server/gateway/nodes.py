@@ -13,6 +13,8 @@ from pool_protocol.errors import BadRequest, EngineUnavailable, LeaseNotFound, P
 from pool_protocol.wire import Survey
 
 _ID_FIELDS = ("lease_id", "evaluation_id")
+_CALLERS_OWN = ("env", "labels", "missing_tests")
+"""A caller's variable or label may be named `lease_id`."""
 
 
 class Node:
@@ -97,10 +99,11 @@ class Node:
         elif isinstance(reply, dict):
             for name, value in reply.items():
                 if name in _ID_FIELDS and value and isinstance(value, str):
-                    reply[name] = self.public_id(value)
+                    # A verdict that came from another node has its tag already.
+                    reply[name] = value if "-" in value else self.public_id(value)
                 elif name == "node_url":
                     reply[name] = self.url
-                elif name != "env":  # A caller's variable may be named `lease_id`.
+                elif name not in _CALLERS_OWN:
                     self.publish(value)
 
 

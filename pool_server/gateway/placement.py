@@ -24,6 +24,7 @@ from pool_server.gateway.link import KEY, Link, NoAnswer, NodeCall, NodeReply
 from pool_server.gateway.nodes import Node, Nodes, in_order
 from pool_server.gateway.queue import Queue, Ticket
 from pool_server.gateway.surveyor import TIMEOUT, Surveyor
+from pool_server.stages import QUEUED_HEADER
 
 log = structlog.get_logger()
 _REST = 0.2
@@ -118,6 +119,7 @@ class Placement:
         if holder := await self._holder(ticket, key):
             return await self._send(holder, call)
         node, waited = await self._queue.take(ticket)
+        call.headers = {**call.headers, QUEUED_HEADER: f"{time.monotonic() - ticket.arrived_at:f}"}
         granted = False
         try:
             # While it waited, a copy may have come through another gateway.

@@ -15,7 +15,7 @@ from pool_server.api.bodies import json_response, parse, read_body
 from pool_server.gateway import metrics
 from pool_server.gateway.forwarding import changed, for_lease, granted, handles
 from pool_server.gateway.gateway import GATEWAY, key_header, respond
-from pool_server.gateway.link import KEY, NodeCall, post
+from pool_server.gateway.link import KEY, NodeCall, NodeReply, post
 from pool_server.gateway.nodes import in_order
 from pool_server.gateway.queue import Ticket
 
@@ -34,6 +34,20 @@ def _ticket(
     return Ticket(canonical(name), wait, count, evaluation, size, names_image=bool(image))
 
 
+async def _placed(
+    request: web.Request, ticket: Ticket, call: NodeCall, tags: wire.Tags, task: str
+) -> NodeReply:
+    gateway = request.app[GATEWAY]
+    try:
+        reply = await gateway.placement.place(ticket, call, idempotency_key(request))
+        if error := reply.error:
+            raise error
+    except PoolError as error:
+        gateway.notes.refused(tags, task, error)
+        raise
+    return reply
+
+
 @handles(op.ALLOCATE)
 @handles(op.ALLOCATE_GROUP)
 async def allocate(request: web.Request) -> web.Response:
@@ -45,7 +59,7 @@ async def allocate(request: web.Request) -> web.Response:
     body = changed(body, wait=0)
     call = NodeCall("POST", request.path, body, {KEY: key or secrets.token_hex(16)}, movable=True)
     ticket = _ticket(request, asked, len(body))
-    return granted(request, await request.app[GATEWAY].placement.place(ticket, call, key))
+    return granted(request, await _placed(request, ticket, call, asked, asked.task_id))
 
 
 @handles(op.EVALUATE)
@@ -54,13 +68,18 @@ async def evaluate(request: web.Request) -> web.Response:
     asked = parse(wire.EvaluateRequest, body)
     if asked.lease_id:
         node, call = for_lease(request, body)
+        is_the_leases_own = asked.takes_the_diff
         del asked, body
         reply = await gateway.wait_out(request, lambda: gateway.link.ask(node, call))
+        if not is_the_leases_own:
+            gateway.notes.graded(reply)
         return respond(reply.checked())
     ticket = _ticket(request, asked, len(body))
     call = NodeCall("POST", "/evaluate", changed(body, wait=0), key_header(request))
+    tags, task = wire.Tags(**asked.tags), asked.task_id
     del asked, body
-    reply = await gateway.placement.place(ticket, call, idempotency_key(request))
+    reply = await _placed(request, ticket, call, tags, task)
+    gateway.notes.graded(reply)
     return respond(reply.checked())
 
 

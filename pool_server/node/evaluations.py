@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from dataclasses import dataclass, field, replace
 
 from pool_protocol import wire
@@ -39,6 +40,10 @@ class Evaluations:
     _diffs: Shared[wire.DiffResult] = field(default_factory=lambda: Shared(Background()))
 
     async def evaluate(self, request: wire.EvaluateRequest) -> wire.Verdict:
+        with contextlib.nullcontext() if request.lease_id else self.journal.asking(request):
+            return await self._evaluate(request)
+
+    async def _evaluate(self, request: wire.EvaluateRequest) -> wire.Verdict:
         """A patch needs nothing of its lease's container, so a lost lease can still be graded."""
         leases = self.pool.leases
         terms = leases.ended(request.lease_id or "")
@@ -53,7 +58,7 @@ class Evaluations:
             raise leases.why_gone(request.lease_id)
         if submission.rejection:
             verdict = await self.grader.grade(task, submission, None)
-            self.journal.evaluated(None, request, task, verdict)
+            self.journal.evaluated(None, request, task, verdict, verdict.duration)
             return verdict
         lease = await self.pool.health.wait_out(lambda: self._lend(request, task, terms))
         try:
@@ -121,6 +126,8 @@ class Evaluations:
         labels = wire.AllocateRequest(
             instance_id=task.instance_id,
             run=request.run or (lost.run if lost else None),
+            group=request.group or (lost.group if lost else None),
+            labels=request.labels or (lost.labels if lost else None),
             wait=request.wait,
             for_evaluation=True,
         )
@@ -145,10 +152,11 @@ class Evaluations:
 
         if task.verifier.takes == "state" and lease.terms.phase is Phase.VACANT:
             await self.pool.use(lease)  # It gets its files back.
+        began = time.monotonic()
         verdict = await self._identical.run((lease.id, request.model_dump_json()), in_turn)
         if request.takes_the_diff:
             request = request.model_copy(update={"patch": submission.patch.decode()})
-        self.journal.evaluated(lease, request, task, verdict)
+        self.journal.evaluated(lease, request, task, verdict, time.monotonic() - began)
         if request.release:
             # Its write is not awaited, so that the verdict is stored first. After a crash between
             # the two, a repeat must not find the lease closed and no reply.

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field, replace
 import structlog
 
 from pool_protocol import wire
-from pool_protocol.errors import EngineUnavailable
+from pool_protocol.errors import BadRequest, EngineUnavailable
+from pool_protocol.fields import MAX_LABELS
 from pool_protocol.network import PUBLIC
 from pool_protocol.task import Environment
+from pool_server import stages
 from pool_server.config.node import LeaseSettings
 from pool_server.hosting.hosted import Hosting
 from pool_server.node.tasks import Tasks
@@ -41,11 +43,14 @@ class Leasing:
         """`key` is the Idempotency-Key. Leases remember it, in case a crash loses the reply."""
         if granted := self.pool.leases.granted_under(key):
             return granted
-        wanted = await self.tasks.environment(request)
-        if not request.is_evaluation:
-            return await self.grant(request, wanted, count, key)
-        # Existing trainers score any error here as a failed patch.
-        return await self.pool.health.wait_out(lambda: self.grant(request, wanted, count, key))
+        if isinstance(request, wire.AllocateGroupRequest) and not request.group:
+            request = request.model_copy(update={"group": secrets.token_hex(6)})
+        with self.journal.asking(request):
+            wanted = await self.tasks.environment(request)
+            if not request.is_evaluation:
+                return await self.grant(request, wanted, count, key)
+            # Existing trainers score any error here as a failed patch.
+            return await self.pool.health.wait_out(lambda: self.grant(request, wanted, count, key))
 
     async def grant(
         self,
@@ -57,28 +62,31 @@ class Leasing:
         stored: bool = True,
     ) -> list[Lease]:
         """All the leases or none. Those with a `port` come once their servers answer."""
-        pool, began, wait = self.pool, time.monotonic(), self.pool.wait(request.wait)
+        pool, wait = self.pool, self.pool.wait(request.wait)
         structlog.contextvars.bind_contextvars(instance_id=request.instance_id or "")
         pool.require_open(evaluation=request.is_evaluation)
-        async with pool.planner.plan(
-            wanted, evaluation=request.is_evaluation, hosted=bool(request.port), wait=wait
-        ) as plan:
-            terms = [self._terms(request, wanted, plan, key) for _ in range(count)]
-            leases = await pool.grant(terms, wait, stored=stored)
+        with stages.stopwatch() as watch:
+            async with pool.planner.plan(
+                wanted, evaluation=request.is_evaluation, hosted=bool(request.port), wait=wait
+            ) as plan:
+                terms = [self._terms(request, wanted, plan, key) for _ in range(count)]
+                leases = await pool.grant(terms, wait, stored=stored)
         if request.port:
             await self._host(leases, plan.image, key)
-        for lease in leases:
-            self.journal.allocated(lease, time.monotonic() - began)
+        self.journal.allocated(leases, watch, request.task_id)
         return leases
 
     async def fork(self, request: wire.ForkRequest, key: str = "") -> list[Lease]:
         if granted := self.pool.leases.granted_under(key):
             return granted
-        began = time.monotonic()
-        with self.journal.holding(request.lease_id, "fork") as parent:
-            leases = await self.pool.fork(parent, request.count, self.pool.wait(request.wait), key)
-        for lease in leases:
-            self.journal.allocated(lease, time.monotonic() - began)
+        with stages.stopwatch() as watch, self.journal.holding(request.lease_id, "fork") as parent:
+            group = request.group or parent.terms.group or f"forks-of-{parent.id[:8]}"
+            if len(labels := parent.terms.labels | (request.labels or {})) > MAX_LABELS:
+                raise BadRequest(f"labels: with the lease's own, there are over {MAX_LABELS}")
+            leases = await self.pool.fork(
+                parent, request.count, self.pool.wait(request.wait), key, group=group, labels=labels
+            )
+        self.journal.allocated(leases, watch, wire.task_id(parent.terms.instance_id))
         return leases
 
     async def prewarm(self, request: wire.PrewarmRequest) -> wire.PrewarmReply:
@@ -179,6 +187,8 @@ class Leasing:
             lifetime=request.lifetime,
             instance_id=request.instance_id or "",
             run=request.run or "",
+            group=request.group or "",
+            labels=request.labels or {},
             env=env,
             guards=plan.guards,
             for_evaluation=request.is_evaluation,

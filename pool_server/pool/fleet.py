@@ -47,6 +47,8 @@ class Container:
         self.starting: asyncio.Task[None] | None = None
         self.urgency = Urgency.SPARE
         self.discarded = False
+        self.script_seconds = 0.0
+        """How long the task's own scripts took to prepare it."""
         self.awaited = False
         """Whether a lease has waited for it, though it comes from the warm set."""
 
@@ -234,7 +236,9 @@ class Fleet:
                 if step.name == HIDE_FUTURE.name:
                     await self.hide_future(container, blueprint.cwd)
                 else:
+                    began = time.monotonic()
                     await self.run_step(container, step, blueprint.cwd, login)
+                    container.script_seconds += time.monotonic() - began
             await self._learn(container, blueprint)
         except Wrecked as error:  # By a script, for which no agent or patch may get the blame.
             raise ContainerLost(str(error)) from None

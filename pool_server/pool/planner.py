@@ -11,6 +11,7 @@ from pool_protocol.errors import BadRequest
 from pool_protocol.fields import DEFAULT_CWD, canonical
 from pool_protocol.network import NONE, PUBLIC
 from pool_protocol.task import BUILT, IMAGES_FOLDER, Environment
+from pool_server import stages
 from pool_server.config.node import MIN_MEMORY, ContainerSettings
 from pool_server.pool.blueprint import HIDE_FUTURE, Blueprint, Step
 from pool_server.pool.image_cache import ImageCache
@@ -89,7 +90,8 @@ class Planner:
                     wanted.image if wanted.image.startswith("sha256:") else canonical(wanted.image)
                 )
                 pins.enter_context(self._images.pinned(name))
-                info = await self._image(name, wanted, blueprint.spec)
+                with stages.stage("pull"):
+                    info = await self._image(name, wanted, blueprint.spec)
                 blueprint = blueprint.on_image(info)
             if wanted.cwd == IMAGES_FOLDER:
                 require(self._runtime, Ability.IMAGES, "cwd (the task names no workdir)")
@@ -98,7 +100,8 @@ class Planner:
             # By id, so that a tag that moves changes nothing for a lease that has begun.
             same = {"image": blueprint.spec.image, "cwd": cwd, "env": None, "build": None}
             if wanted.setup and wanted.setup.strip():
-                blueprint = await after(blueprint, Step("setup", wanted.setup))
+                with stages.stage("setup"):
+                    blueprint = await after(blueprint, Step("setup", wanted.setup))
             # From evaluations too, where a patch's code could read the fix as the tests run.
             hidden = settings.hide_future if wanted.hide_future is None else wanted.hide_future
             own = _own_steps(wanted, evaluation)

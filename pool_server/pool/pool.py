@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from pool_protocol.errors import (
     ContainerLost,
@@ -129,14 +130,16 @@ class NodePool:
         await self.images.require_room()
         return await self.spares.prewarm(blueprint, count)
 
-    async def fork(self, parent: Lease, count: int, wait: float, key: str) -> list[Lease]:
+    async def fork(
+        self, parent: Lease, count: int, wait: float, key: str, **tags: Any
+    ) -> list[Lease]:
         self.require_open()
         container = await self.use(parent)
         # Before any wait in the queue, so that the files are those of the moment of the call.
         async with self.snapshot(container, "fork") as copy:
             terms = [
                 parent.terms.for_another(
-                    idempotency_key=key, for_evaluation=False, phase=Phase.USED
+                    idempotency_key=key, for_evaluation=False, phase=Phase.USED, **tags
                 )
                 for _ in range(count)
             ]
@@ -316,6 +319,7 @@ class NodePool:
         for each, container in zip(terms, containers, strict=True):
             if not forked:
                 each.cache_key = container.cache_key
+            each.granted_at = time.time()  # The wait is no part of a `time_limit`.
             leases.append(Lease(each, container, stored=stored))
         try:
             await self.leases.grant(leases)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pool_protocol.errors import PoolError, PoolFull
-from pool_server import metrics
+from pool_server import metrics, stages
 
 # A request that only waits for removals already under way is given this long, whatever its `wait`.
 REMOVAL_WAIT = 30
@@ -63,7 +63,9 @@ class Slots:
         began = time.monotonic()
         try:
             if not self.try_take(count, evaluation=evaluation):
-                await self._queue(count, wait, self._evaluations if evaluation else self._rollouts)
+                queue = self._evaluations if evaluation else self._rollouts
+                with stages.stage("queue"):
+                    await self._queue(count, wait, queue)
         finally:
             kind = "evaluation" if evaluation else "rollout"
             metrics.QUEUE_SECONDS.labels(kind).observe(time.monotonic() - began)

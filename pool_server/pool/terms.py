@@ -49,6 +49,8 @@ class Terms:
     """Counted from `granted_at`, also while no server runs."""
     instance_id: str = ""
     run: str = ""
+    group: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     guards: tuple[str, ...] = ()
     """Those that hold while the agent works."""

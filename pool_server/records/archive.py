@@ -14,7 +14,9 @@ import structlog
 from pool_protocol.errors import PoolError
 
 log = structlog.get_logger()
-FORMAT_VERSION = 1
+_STEPS = ("schema.sql", "to_format_2.sql")
+"""Each makes the next format, in one transaction."""
+FORMAT_VERSION = len(_STEPS)
 _RESERVE = 32 << 20
 """Add no records below this much free disk: leases and verdicts need it more."""
 
@@ -80,9 +82,9 @@ class Archive:
                 "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;"
                 f"PRAGMA journal_size_limit = {8 << 20}"
             )
-            if not version:
-                schema = files(__package__).joinpath("schema.sql").read_text()
-                db.executescript(f"BEGIN;\n{schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
+            for made, name in enumerate(_STEPS[version:], version + 1):
+                step = files(__package__).joinpath(name).read_text()
+                db.executescript(f"BEGIN;\n{step} PRAGMA user_version = {made}; COMMIT")
             on_failure.pop_all()
         db.row_factory = sqlite3.Row
         return db
@@ -99,13 +101,15 @@ def _size(db: sqlite3.Connection) -> int:
 def _forget_until(db: sqlite3.Connection, time: float) -> None:
     db.execute("DELETE FROM leases WHERE ended_at <= ?", (time,))
     db.execute("DELETE FROM evaluations WHERE at <= ?", (time,))
+    db.execute("DELETE FROM refusals WHERE at <= ?", (time,))
 
 
 def _forget_oldest(db: sqlite3.Connection) -> bool:
     """What has ended goes first. An open lease loses its details, but stays in the list."""
     (time,) = db.execute(
         "SELECT max(at) FROM (SELECT ended_at AS at FROM leases WHERE ended_at IS NOT NULL "
-        "UNION ALL SELECT at FROM evaluations ORDER BY at LIMIT 4)"
+        "UNION ALL SELECT at FROM evaluations UNION ALL SELECT at FROM refusals "
+        "ORDER BY at LIMIT 4)"
     ).fetchone()
     if time is not None:
         _forget_until(db, time)

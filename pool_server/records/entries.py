@@ -4,17 +4,22 @@ import hashlib
 import json
 import time
 from collections.abc import Mapping
+from itertools import islice
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from pool_protocol.errors import ContainerLost, LeaseExpired
 from pool_protocol.records import EvaluationSummary
+from pool_protocol.runs import Note, NoteReply, Refusal
 from pool_protocol.wire import Verdict, task_id
 from pool_server.pool.terms import Terms
 from pool_server.records.excerpts import Redactor
+from pool_server.stages import Stage
 
 PATCH_HEADER = "diff --git "
 _PATCH_ENDS = (768 << 10, 256 << 10)
 _MAX_FAILED_TESTS = 1000
+_FAULT_OF_AN_END = {"lost": ContainerLost.code, "expired": LeaseExpired.code}
 
 
 class Happening(NamedTuple):
@@ -34,9 +39,13 @@ class Graded(NamedTuple):
     lease_id: str | None
     instance_id: str
     run: str
+    group: str
+    labels: dict[str, str]
     image_id: str
     patch: str
     at: float
+    seconds: float
+    """All that the caller waited, with the wait for a container to grade in."""
 
 
 def patch_id(instance_id: str, patch: str) -> str:
@@ -48,12 +57,43 @@ def patch_id(instance_id: str, patch: str) -> str:
 
 def opened(db: Connection, terms: Terms, image_id: str) -> None:
     kind = "evaluation" if terms.for_evaluation else "rollout"
+    row = {
+        "lease_id": terms.id,
+        "kind": kind,
+        "episode": not terms.for_evaluation,
+        "instance_id": terms.instance_id,
+        "task": task_id(terms.instance_id),
+        "run": terms.run,
+        "group": terms.group,
+        "labels": json.dumps(terms.labels),
+        "image": terms.image,
+        "image_id": image_id,
+        "granted_at": terms.granted_at,
+    }
+    again = "ON CONFLICT (lease_id) DO UPDATE SET state = 'open', cause = '', ended_at = NULL"
+    _insert(db, "leases", row, again)
+
+
+def waited(db: Connection, lease_id: str, task: str, seconds: Mapping[Stage, float]) -> None:
     db.execute(
-        "INSERT INTO leases (lease_id, kind, instance_id, run, image, image_id, granted_at) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?) "
-        "ON CONFLICT (lease_id) DO UPDATE SET state = 'open', cause = '', ended_at = NULL",
-        (terms.id, kind, terms.instance_id, terms.run, terms.image, image_id, terms.granted_at),
+        "UPDATE leases SET task = :task, queue_seconds = :queue, pull_seconds = :pull, "
+        "setup_seconds = :setup, start_seconds = :start WHERE lease_id = :lease_id",
+        {"lease_id": lease_id, "task": task, **{str(k): v for k, v in seconds.items()}},
     )
+
+
+def faulted(db: Connection, lease_id: str, code: str, message: str) -> None:
+    db.execute(
+        "UPDATE leases SET fault = ?, fault_message = ?, episode = episode OR outcome IS NULL "
+        "WHERE lease_id = ?",
+        (code, message, lease_id),
+    )
+
+
+def refused(db: Connection, refusal: Refusal, at: float) -> None:
+    tags = {"run": refusal.run or "", "group": refusal.group or ""}
+    labels = json.dumps(refusal.labels or {})
+    _insert(db, "refusals", dict(refusal) | tags | {"labels": labels, "at": at})
 
 
 def ended(db: Connection, lease_id: str, state: str, cause: str, at: float) -> None:
@@ -61,6 +101,8 @@ def ended(db: Connection, lease_id: str, state: str, cause: str, at: float) -> N
         "UPDATE leases SET state = ?, cause = ?, ended_at = ? WHERE lease_id = ?",
         (state, cause, at, lease_id),
     )
+    if code := _FAULT_OF_AN_END.get(state):
+        faulted(db, lease_id, code, cause or "no call or heartbeat came within the lease's ttl")
 
 
 def settle(
@@ -118,6 +160,7 @@ def evaluated(db: Connection, graded: Graded, verdict: Verdict, redactor: Redact
         at=graded.at,
         seconds=verdict.duration,
         outcome=verdict.outcome,
+        reward=verdict.reward,
         graded_by=verdict.graded_by,
         returncode=verdict.returncode,
         error=redactor.ends(verdict.error, 1000, 1000),
@@ -125,11 +168,8 @@ def evaluated(db: Connection, graded: Graded, verdict: Verdict, redactor: Redact
         failed=sum(len(each.failure) for each in lists.values()) if lists else None,
     )
     row = summary.model_dump(mode="json", exclude={"node"})
-    added = db.execute(
-        f"INSERT OR IGNORE INTO evaluations ({', '.join(row)}) VALUES (:{', :'.join(row)})", row
-    )
-    if not added.rowcount:  # Two identical calls shared one evaluation.
-        return
+    if not _insert(db, "evaluations", row, "ON CONFLICT DO NOTHING"):
+        return  # Two identical calls shared one evaluation.
     patch = redactor.ends(graded.patch, *_PATCH_ENDS)
     evidence = {
         "patch": patch,
@@ -141,24 +181,80 @@ def evaluated(db: Connection, graded: Graded, verdict: Verdict, redactor: Redact
             name: [redactor.ends(test, 1000, 0) for test in each.failure[:_MAX_FAILED_TESTS]]
             for name, each in lists.items()
         },
+        "missing_tests": {
+            redactor.ends(test, 1000, 0): redactor.ends(nearest, 1000, 0)
+            for test, nearest in islice(verdict.missing_tests.items(), 2 * _MAX_FAILED_TESTS)
+        },
     }
     db.execute("INSERT INTO evidence VALUES (?, ?)", (verdict.evaluation_id, json.dumps(evidence)))
+    _link(db, graded, summary, patch)
+
+
+def told(db: Connection, note: Note) -> NoteReply:
+    if note.claimed:
+        _mark_claimed(db, note.claimed)
+    return NoteReply(claimed=bool(note.verdict and _offer(db, note.verdict)))
+
+
+def _link(db: Connection, graded: Graded, verdict: EvaluationSummary, patch: str) -> None:
+    """Give the verdict to its own lease, and to the rollouts that await one on its patch."""
+    claimed, began = _offer(db, verdict), graded.at - graded.seconds
+    lease_id = graded.lease_id or verdict.evaluation_id
+    if not graded.lease_id and not claimed:  # It is an episode, though it had no container.
+        names = {"lease_id": lease_id, "instance_id": graded.instance_id, "run": graded.run}
+        times = {"granted_at": began, "ended_at": graded.at, "state": "closed"}
+        _insert(db, "leases", names | times | {"kind": "evaluation", "image": "", "image_id": ""})
+    own = db.execute("SELECT kind FROM leases WHERE lease_id = ?", (lease_id,)).fetchone()
+    if own:
+        db.execute(
+            "UPDATE leases SET outcome = :outcome, reward = :reward, episode = 1, "
+            "evaluation_id = :evaluation_id, patch_id = :patch_id, patch_at = :began, "
+            "patch_printed = 0, graded_apart_seconds = 0, run = coalesce(nullif(run, ''), :run), "
+            "task = coalesce(nullif(task, ''), :task), "
+            '"group" = :group, labels = :labels WHERE lease_id = :lease_id',
+            dict(verdict)
+            | {"lease_id": lease_id, "began": began, "task": task_id(graded.instance_id)}
+            | {"group": graded.group, "labels": json.dumps(graded.labels)},
+        )
+        _keep_patch(db, lease_id, patch)
+        event = Happening("evaluate", began, graded.seconds, verdict.outcome, verdict.error)
+        happened(db, lease_id, event)
+    if claimed or (own and own["kind"] == "rollout"):
+        _mark_claimed(db, verdict.evaluation_id)
+
+
+def _offer(db: Connection, verdict: EvaluationSummary) -> bool:
+    """Whether it is on a rollout's patch, and so no episode of its own."""
     db.execute(
-        "UPDATE leases SET outcome = :outcome, evaluation_id = :evaluation_id "
-        "WHERE patch_id = :patch_id AND outcome IS NULL",
-        row,
+        "UPDATE leases SET outcome = :outcome, reward = :reward, evaluation_id = :evaluation_id, "
+        "graded_apart_seconds = :seconds WHERE patch_id = :patch_id AND outcome IS NULL "
+        # One that a fault left with no reward does not get that of another rollout.
+        "AND (fault = '' OR NOT EXISTS "
+        "(SELECT 1 FROM leases WHERE lease_id = :lease_id AND kind = 'rollout'))",
+        dict(verdict),
     )
-    own = db.execute(
-        "UPDATE leases SET outcome = :outcome, evaluation_id = :evaluation_id, "
-        "patch_id = :patch_id, patch_at = :at - :seconds, patch_printed = 0 "
-        "WHERE lease_id = :lease_id",
-        row,
+    # Also where another verdict came first, as it does when a group's patches are alike.
+    found = db.execute(
+        "SELECT 1 FROM leases WHERE patch_id = :patch_id AND kind = 'rollout' "
+        "AND :run IN ('', run)",
+        dict(verdict),
     )
-    if graded.lease_id and own.rowcount:
-        _keep_patch(db, graded.lease_id, patch)
-        began, seconds = graded.at - verdict.duration, verdict.duration
-        event = Happening("evaluate", began, seconds, row["outcome"], summary.error)
-        happened(db, graded.lease_id, event)
+    return bool(found.fetchone())
+
+
+def _mark_claimed(db: Connection, evaluation_id: str) -> None:
+    db.execute("UPDATE evaluations SET of_a_rollout = 1 WHERE evaluation_id = ?", (evaluation_id,))
+    db.execute(
+        "UPDATE leases SET episode = 0 WHERE kind = 'evaluation' AND lease_id = "
+        "(SELECT coalesce(lease_id, evaluation_id) FROM evaluations WHERE evaluation_id = ?)",
+        (evaluation_id,),
+    )
+
+
+def _insert(db: Connection, table: str, row: Mapping[str, object], otherwise: str = "") -> bool:
+    columns, values = '", "'.join(row), ", :".join(row)
+    sql = f'INSERT INTO {table} ("{columns}") VALUES (:{values}) {otherwise}'
+    return bool(db.execute(sql, row).rowcount)
 
 
 def _keep_patch(db: Connection, lease_id: str, patch: str) -> None:

@@ -6,18 +6,18 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from sqlite3 import Connection
 from typing import TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
-from pool_protocol import records
-from pool_protocol.errors import PoolError
+from pool_protocol import records, runs
+from pool_protocol.errors import ContainerLost, LeaseNotFound, OutcomeUnknown, PoolError
 from pool_protocol.task import Task
-from pool_protocol.wire import EvaluateRequest, ExecRequest, ExecResult, Verdict
-from pool_server import metrics
+from pool_protocol.wire import ContainerRequest, EvaluateRequest, ExecRequest, ExecResult, Verdict
+from pool_server import metrics, stages
 from pool_server.background import Background
 from pool_server.config.node import RecordSettings
 from pool_server.pool.leases import Lease
 from pool_server.pool.pool import NodePool
-from pool_server.records import activity, entries, queries
+from pool_server.records import activity, entries, queries, reports
 from pool_server.records.archive import Archive
 from pool_server.records.entries import Graded, Happening
 from pool_server.records.excerpts import Redactor
@@ -28,6 +28,7 @@ _COMMAND_ENDS = (3072, 1024)
 _WORDS_SHOWN = 256
 _OUTPUT_ENDS = (1024, 2048)
 _EXEC_SECONDS = metrics.WORK_SECONDS.labels("exec")
+_FAULT_ENDS = (500, 500)
 _PATCH_PREAMBLE = 256
 """Agents submit by printing a patch, after at most a line or two."""
 
@@ -42,6 +43,7 @@ class Journal:
         self._settled = False
         # A lease forgets its variables as it ends, which can be before its last call does.
         self._variables: WeakKeyDictionary[Lease, Mapping[str, str]] = WeakKeyDictionary()
+        self._in_a_timeline: WeakSet[PoolError] = WeakSet()
         self._secrets = pool.variables(tokens)
 
     async def start(self) -> None:
@@ -58,8 +60,18 @@ class Journal:
         await self._sample()
         await self._writer.close()
 
-    def allocated(self, lease: Lease, seconds: float) -> None:
-        self._note(lease, Happening("allocate", time.time() - seconds, seconds, lease.terms.image))
+    def allocated(self, leases: list[Lease], watch: stages.Stopwatch, task: str) -> None:
+        seconds = watch.read(max(lease.container.script_seconds for lease in leases))
+        whole = sum(seconds.values())
+        for lease in leases:
+            self._writer.add(0, entries.waited, lease.id, task, seconds)
+            self._note(lease, Happening("allocate", time.time() - whole, whole, lease.terms.image))
+
+    def noted(self, lease: Lease, kind: str, text: str, seconds: float, output: str = "") -> None:
+        """Add what has just ended to the lease's timeline. `records.Event` lists the kinds."""
+        redactor = self._redactor(lease)
+        text, output = redactor.ends(text, *_COMMAND_ENDS), redactor.ends(output, *_OUTPUT_ENDS)
+        self._note(lease, Happening(kind, time.time() - seconds, seconds, text, output))
 
     def executed(self, lease: Lease, request: ExecRequest, result: ExecResult) -> None:
         _EXEC_SECONDS.observe(result.duration)
@@ -95,7 +107,12 @@ class Journal:
         self._writer.add(len(patch), entries.patched, lease.terms, patch, now, redactor, False)
 
     def evaluated(
-        self, lease: Lease | None, request: EvaluateRequest, task: Task, verdict: Verdict
+        self,
+        lease: Lease | None,
+        request: EvaluateRequest,
+        task: Task,
+        verdict: Verdict,
+        seconds: float,
     ) -> None:
         """There is no lease for a patch that was rejected before it needed a container."""
         metrics.WORK_SECONDS.labels("evaluate").observe(verdict.duration)
@@ -103,9 +120,12 @@ class Journal:
             lease_id=lease.id if lease else None,
             instance_id=task.instance_id,
             run=request.run or (lease.terms.run if lease else ""),
+            group=request.group or (lease.terms.group if lease else ""),
+            labels=(lease.terms.labels if lease else {}) | (request.labels or {}),
             image_id=_image_id(lease) if lease else "",
             patch=request.patch or "",
             at=time.time(),
+            seconds=seconds,
         )
         tests = sum(len(each.success) + len(each.failure) for _, each in verdict.tests or ())
         size = len(graded.patch) + len(verdict.output) + 128 * tests
@@ -122,7 +142,31 @@ class Journal:
                 message = self._redactor(lease).ends(str(error), *_OUTPUT_ENDS)
                 what = f"{operation}: {error.code}"
                 self._note(lease, Happening("error", time.time(), 0, what, message))
+                self._in_a_timeline.add(error)
+                if _is_a_fault(error, operation):
+                    self._writer.add(len(message), entries.faulted, lease.id, error.code, message)
                 raise
+
+    @contextlib.contextmanager
+    def asking(self, request: ContainerRequest | EvaluateRequest) -> Iterator[None]:
+        """Put it on record if the request gets no lease. A gateway may yet find another node."""
+        try:
+            yield
+        except PoolError as error:
+            if error not in self._in_a_timeline and not stages.placed_by_a_gateway():
+                self._refused(runs.Refusal.of(request, request.task_id, error), request.env)
+            raise
+
+    async def told(self, note: runs.Note) -> runs.NoteReply:
+        if note.refusal:
+            self._refused(note.refusal)
+        return await self._read(lambda db: entries.told(db, note))
+
+    async def latest_runs(self, query: runs.RunsQuery) -> runs.RunsReply:
+        return await self._read(lambda db: reports.latest(db, query))
+
+    async def report(self, query: runs.ReportQuery) -> runs.Report:
+        return await self._read(lambda db: reports.report(db, query))
 
     async def leases(self, query: records.LeasesQuery) -> records.LeasesReply:
         reply = await self._read(lambda db: queries.leases(db, query))
@@ -151,6 +195,11 @@ class Journal:
     def _ended(self, lease: Lease) -> None:
         terms = lease.terms
         self._writer.add(0, entries.ended, terms.id, terms.phase, terms.cause, time.time())
+
+    def _refused(self, refusal: runs.Refusal, env: Mapping[str, str] | None = None) -> None:
+        message = self._redactor(None, env).ends(refusal.fault_message, *_FAULT_ENDS)
+        refusal = refusal.model_copy(update={"fault_message": message})
+        self._writer.add(len(message), entries.refused, refusal, time.time())
 
     def _note(self, lease: Lease, event: Happening) -> None:
         self._writer.add(len(event.text) + len(event.output), entries.happened, lease.id, event)
@@ -183,6 +232,14 @@ class Journal:
             endings = {each: leases.ended(each) for each in listed - held.keys()}
             self._writer.add(0, entries.settle, held, endings)
         self._settled = True
+
+
+def _is_a_fault(error: PoolError, operation: str) -> bool:
+    """A missing file is the agent's affair. A task that cannot be graded costs its reward."""
+    if isinstance(error, LeaseNotFound):  # Its holder closed it during the call.
+        return False
+    lost = isinstance(error, ContainerLost | OutcomeUnknown)
+    return lost or error.status >= 500 or operation in ("diff", "evaluate")
 
 
 def _image_id(lease: Lease) -> str:

@@ -6,19 +6,35 @@ from typing import Any
 
 from pool_protocol import records
 from pool_protocol.errors import BadRequest, FileNotFound, LeaseNotFound
+from pool_protocol.fields import Request
 
 _GONE = "old records go by --record-ttl and --record-budget"
 _SHORTEST_ID = 8
+STATUS = (
+    "coalesce(outcome, CASE WHEN state = 'open' THEN 'open' WHEN fault != '' THEN 'fault' "
+    "ELSE 'ungraded' END)"
+)
+_CONDITIONS = {
+    "limit": "1",
+    "instance_id": "instr(instance_id, :instance_id)",
+    "patch_id": "patch_id IN (SELECT value FROM json_each(:patch_id))",
+    "episodes": "episode = :episodes",
+    "labels": "NOT EXISTS (SELECT key, value FROM json_each(:labels) "
+    "EXCEPT SELECT key, value FROM json_each(labels))",
+}
 
 
 def leases(db: Connection, query: records.LeasesQuery) -> records.LeasesReply:
-    rows = _newest(db, "leases", "granted_at", query.model_dump(mode="json", exclude_none=True))
+    where, values = conditions(query, before="granted_at < :before", outcome=f"{STATUS} = :outcome")
+    where += "" if query.episodes else " AND image != ''"  # A row with no image was no lease.
+    rows = _newest(db, f"leases WHERE {where}", "granted_at", values)
     found = [records.LeaseSummary(**row) for row in rows[: query.limit]]
     return records.LeasesReply(leases=found, more=len(rows) > query.limit)
 
 
 def evaluations(db: Connection, query: records.EvaluationsQuery) -> records.EvaluationsReply:
-    rows = _newest(db, "evaluations", "at", query.model_dump(mode="json", exclude_none=True))
+    where, values = conditions(query, before="at < :before")
+    rows = _newest(db, f"evaluations WHERE {where}", "at", values)
     found = [records.EvaluationSummary(**row) for row in rows[: query.limit]]
     return records.EvaluationsReply(evaluations=found, more=len(rows) > query.limit)
 
@@ -56,17 +72,16 @@ def evaluation(db: Connection, evaluation_id: str) -> records.EvaluationReply:
     )
 
 
-def _newest(db: Connection, table: str, time: str, query: dict[str, Any]) -> list[Row]:
-    """One more than the limit, to tell whether there are more. The keys are a model's fields."""
-    special = {
-        "limit": "1",
-        "before": f"{time} < :before",
-        "instance_id": "instr(instance_id, :instance_id)",
-        "patch_id": "patch_id IN (SELECT value FROM json_each(:patch_id))",
-    }
-    if "patch_id" in query:
-        query["patch_id"] = json.dumps(query["patch_id"].split(","))
-    where = " AND ".join(special.get(name, f"{name} = :{name}") for name in query)
+def conditions(query: Request, **special: str) -> tuple[str, dict[str, Any]]:
+    """SQL for a query's filters, and its values. Only a model's field names go into the SQL."""
+    values, special = query.model_dump(mode="json", exclude_none=True), _CONDITIONS | special
+    if "patch_id" in values:
+        values["patch_id"] = json.dumps(values["patch_id"].split(","))
+    return " AND ".join(special.get(name, f'"{name}" = :{name}') for name in values), values
+
+
+def _newest(db: Connection, source: str, time: str, values: dict[str, Any]) -> list[Row]:
+    """One more than the limit, to tell whether there are more."""
     return db.execute(
-        f"SELECT * FROM {table} WHERE {where} ORDER BY {time} DESC LIMIT :limit + 1", query
+        f"SELECT * FROM {source} ORDER BY {time} DESC LIMIT :limit + 1", values
     ).fetchall()

@@ -1,4 +1,5 @@
--- Format 1 of records.db. Columns are named as the fields of pool_client.records.
+-- Format 1 of records.db, which to_format_2.sql builds on. Columns are named as the fields of
+-- pool_protocol.records.
 CREATE TABLE leases (
     lease_id TEXT PRIMARY KEY,
     kind TEXT NOT NULL,

@@ -145,7 +145,9 @@ async def faulty(tmp_path, monkeypatch):
         batch = Evaluation(tasks, tasks.ids, GoldPatches(tasks), GradingOptions())
         async with Server(app) as server, Pool(str(server.make_url("")), patience=0) as pool:
             options = {"workers": 1, "retries": 2, "on_result": state.results.append}
-            state.run = lambda: Runner(pool, batch.plan, out, **options).run(batch.jobs)
+            state.run = lambda: Runner(pool, batch.plan, out, run="faults", **options).run(
+                batch.jobs
+            )
             yield state
 
 

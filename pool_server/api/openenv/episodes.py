@@ -45,7 +45,7 @@ class Episodes:
         self._record = session.record
 
     async def reset(self, asked: SweReset, *, same_task: bool = False) -> StepReply:
-        """With `same_task`, the task, `ttl` and `run` default to those of the last episode."""
+        """With `same_task`, the task, `ttl` and the tags default to those of the last episode."""
         record = self._record
         async with self._turn():
             task = await self._choose(asked, record.state.task_id if same_task else None)
@@ -58,10 +58,13 @@ class Episodes:
                     instance_id=task.instance_id,
                     ttl=asked.ttl or (record.ttl if same_task else None),
                     run=asked.run or (record.run if same_task else None),
+                    group=asked.group or (record.group if same_task else None),
+                    labels=asked.labels or (record.labels if same_task else None),
                     wait=asked.wait,
                 )
                 (lease,) = await self._node.leasing.allocate(request)
                 lease_id, record.ttl, record.run = lease.id, request.ttl, request.run
+                record.group, record.labels = request.group, request.labels
             record.id = record.id or lease_id
             record.state = SweState(
                 episode_id=asked.episode_id or lease_id, task_id=task.instance_id, lease_id=lease_id
@@ -161,7 +164,7 @@ class Episodes:
         lease = leases.open.get(state.lease_id or "")
         if not lease or lease.terms.phase is not Phase.FRESH or self._record.submitted is not None:
             return None
-        if state.task_id != task.instance_id or asked.ttl or asked.run:
+        if state.task_id != task.instance_id or asked.ttl or any(asked.tags.values()):
             return None
         leases.renew(lease)
         return lease.id

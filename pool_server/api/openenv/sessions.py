@@ -41,7 +41,9 @@ class Record(BaseModel):
     """A patch whose grading has begun and given no verdict yet."""
     ttl: float | None = None
     run: str | None = None
-    """`ttl` and `run` are those of its last lease."""
+    group: str | None = None
+    labels: dict[str, str] | None = None
+    """These four are those of its last lease."""
 
 
 @dataclass(eq=False)
