@@ -15,6 +15,7 @@ from pool_cli.export import export
 from pool_cli.leases import leases
 from pool_cli.logs import logs
 from pool_cli.mini import mini
+from pool_cli.shell import shell
 from pool_cli.status import status
 from pool_cli.task import new
 from pool_cli.terminal import visible
@@ -56,6 +57,7 @@ def serve(context: typer.Context) -> None:
 
 
 app.command(rich_help_panel="Run")(demo)
+app.command(rich_help_panel="Run")(shell)
 app.command("eval", rich_help_panel="Work through a dataset")(Evaluate)
 app.command(rich_help_panel="Work through a dataset")(Validate)
 app.command(rich_help_panel="Work through a dataset")(Prefetch)

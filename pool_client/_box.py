@@ -3,15 +3,17 @@
 import asyncio
 import os
 import weakref
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pool_client import _background, _connections, _files
+from pool_client._process import Process
 from pool_client._retry import Policy, jittered
-from pool_client._transport import Call, Transport, log
+from pool_client._shell import Shell
+from pool_client._transport import Call, Transport, log, new_key
 from pool_protocol import operations as op
 from pool_protocol.errors import BadRequest, ContainerLost, LeaseExpired, LeaseNotFound, PoolError
 from pool_protocol.wire import AllocateReply, ExecResult, GroupReply, LeaseTerms, Verdict
@@ -61,13 +63,44 @@ class Box:
     ) -> ExecResult:
         """Run text in a new login bash, or a list as a program and its arguments.
 
-        Its failure or timeout is a result, not an error.
+        Its failure or timeout is a result, not an error. Cancelling the call kills the command.
         """
         text = stdin if isinstance(stdin, str) and len(stdin) < _LONG_INPUT else None
         call = Call.of(op.EXEC, options | {"stdin": text}, lease_id=self.lease_id, command=command)
         if stdin and not text:
             call = _files.with_input(self._transport, call, _files.as_bytes(stdin))
-        return await self._transport.ask(ExecResult, call)
+        key = call.key = new_key()
+        try:
+            return await self._transport.ask(ExecResult, call)
+        except asyncio.CancelledError:
+            await _background.release(self._cancel(key))
+            raise
+
+    async def start(self, /, command: str | Sequence[str], **options: Any) -> Process:
+        """Start a command as `exec` would, with no deadline, and return while it runs."""
+        reply = await self._transport.call(
+            op.START_PROCESS, options, lease_id=self.lease_id, command=command
+        )
+        return Process(self._transport, self.lease_id, reply.process)
+
+    async def process(self, process_id: str) -> Process:
+        """A process that any client started in this lease."""
+        reply = await self._transport.call(
+            op.READ_PROCESS, lease_id=self.lease_id, process_id=process_id
+        )
+        return Process(self._transport, self.lease_id, reply.process)
+
+    async def processes(self) -> list[Process]:
+        """Those that `start` made, running or ended, oldest first."""
+        reply = await self._transport.call(op.LIST_PROCESSES, lease_id=self.lease_id)
+        return [Process(self._transport, self.lease_id, info) for info in reply.processes]
+
+    def shell(
+        self, *, cwd: str | None = None, env: Mapping[str, str] | None = None, user: User = None
+    ) -> Shell:
+        """For a block: commands that keep their folder, variables and functions."""
+        start = {"cwd": cwd, "env": env, "user": user}
+        return Shell(self._transport, self.lease_id, self.exec, start)
 
     async def diff(self, *, cwd: str | None = None) -> str:
         """A patch of all that has changed in the repository since it was leased."""
@@ -164,6 +197,14 @@ class Box:
         else:
             await self._transport.call(op.CLOSE, lease_id=self.lease_id)
         self._life.ended = True
+
+    async def _cancel(self, key: str) -> None:
+        try:
+            await self._transport.call(op.CANCEL, lease_id=self.lease_id, key=key)
+        except (LeaseNotFound, LeaseExpired, ContainerLost):
+            pass
+        except PoolError as error:
+            log.warning("could not cancel a command, which runs on until its timeout: %s", error)
 
 
 async def open_box(hold: "Hold[Box]") -> Box:

@@ -1,13 +1,16 @@
 """The blocking client. Its methods are the async ones, run on the background loop."""
 
 import functools
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from pool_client._background import block_on
 from pool_client._box import Box
 from pool_client._pool import PATIENCE, SLACK, Pool
+from pool_client._process import Process
+from pool_client._shell import Shell
+from pool_protocol.processes import Chunk, ProcessInfo
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,6 +57,55 @@ def _sync_boxes(boxes: list[Box]) -> list["SyncBox"]:
     return [SyncBox(box) for box in boxes]
 
 
+class SyncProcess:
+    """A `Process` whose methods block."""
+
+    def __init__(self, process: Process) -> None:
+        self._twin = process
+        self.id = process.id
+        self.pid = process.pid
+
+    def __repr__(self) -> str:
+        return f"Sync{self._twin!r}"
+
+    @property
+    def info(self) -> ProcessInfo:
+        return self._twin.info
+
+    def output(self, offset: int = 0) -> Iterator[bytes]:
+        """Both streams as they come, from `offset` until the process ends."""
+        return _iterate(self._twin.output(offset))
+
+    def chunks(self, offset: int = 0) -> Iterator[Chunk]:
+        """As `output`, with each piece's stream and offset."""
+        return _iterate(self._twin.chunks(offset))
+
+    wait = _blocking(Process.wait)
+    refresh = _blocking(Process.refresh)
+    write = _blocking(Process.write)
+    close_stdin = _blocking(Process.close_stdin)
+    signal = _blocking(Process.signal)
+    kill = _blocking(Process.kill)
+    resize = _blocking(Process.resize)
+
+
+def _iterate(items: AsyncGenerator[T]) -> Iterator[T]:
+    async def step() -> T | None:
+        return await anext(items, None)
+
+    while (item := block_on(step())) is not None:
+        yield item
+
+
+class SyncShell:
+    """A `Shell` whose methods block."""
+
+    def __init__(self, shell: Shell) -> None:
+        self._twin = shell
+
+    exec = _blocking(Shell.exec)
+
+
 class SyncBox:
     """A `Box` whose methods block."""
 
@@ -68,7 +120,20 @@ class SyncBox:
     def __repr__(self) -> str:
         return f"SyncBox({self.lease_id!r})"
 
+    def start(self, /, command: str | Sequence[str], **options: Any) -> SyncProcess:
+        """Start a command as `exec` would, with no deadline, and return while it runs."""
+        return SyncProcess(block_on(self._twin.start(command, **options)))
+
+    def process(self, process_id: str) -> SyncProcess:
+        """A process that any client started in this lease."""
+        return SyncProcess(block_on(self._twin.process(process_id)))
+
+    def processes(self) -> list[SyncProcess]:
+        """Those that `start` made, running or ended, oldest first."""
+        return list(map(SyncProcess, block_on(self._twin.processes())))
+
     exec = _blocking(Box.exec)
+    shell = _holding(Box.shell, SyncShell)
     diff = _blocking(Box.diff)
     evaluate = _blocking(Box.evaluate)
     submit = _blocking(Box.submit)

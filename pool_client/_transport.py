@@ -240,7 +240,7 @@ class Transport:
         if timeout := _seconds(body.get("timeout")) or _tasks_timeout(body):
             work += timeout
         elif "timeout" in fields:
-            work += fields["timeout"].default
+            work += fields["timeout"].default or 0
         if "wait" in fields:
             wait = _seconds(body.get("wait"))
             work += _DEFAULT_WAIT if wait is None else wait

@@ -60,6 +60,10 @@ class FileNotFound(PoolError):
     code, status = "file_not_found", 404
 
 
+class ProcessNotFound(PoolError):
+    code, status = "process_not_found", 404
+
+
 class OutcomeUnknown(PoolError):
     """The call may have run, and its result is lost. It will not run again under its key."""
 
@@ -72,6 +76,12 @@ class LeaseExpired(PoolError):
 
 class ContainerLost(PoolError):
     code, status = "container_lost", 410
+
+
+class OutputLost(PoolError):
+    """A process's output at that offset is no longer kept. The process itself goes on."""
+
+    code, status = "output_lost", 410
 
 
 class TooLarge(PoolError):

@@ -106,6 +106,7 @@ Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=int | s
 Packed = Annotated[str, Field(pattern=r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$")]
 """A folder, as a gzipped tar file in base64."""
 UserName = Annotated[str, Field(pattern=r"^\w[\w.-]{0,63}(:\w[\w.-]{0,63})?$")]
+ShellName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 Count = Annotated[int, Field(ge=1, le=MAX_GROUP)]
 TestNames = Annotated[list[str], BeforeValidator(_list_from_json)]
 Variables = dict[

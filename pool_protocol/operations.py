@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from pool_protocol import records, runs, wire
+from pool_protocol import processes, records, runs, wire
 from pool_protocol.fields import Request
 
 Q = TypeVar("Q", bound=BaseModel)
@@ -112,6 +112,31 @@ EXEC = Operation(
 EXEC_WITH_INPUT = Operation(
     "exec_with_input", "PUT /exec", "Run a command: its request on one line, then its stdin",
     wire.LeaseRequest, wire.ExecResult, repeat=Repeat.EFFECT, routing=Routing.BY_ID, takes=BYTES)
+CANCEL = Operation(
+    "cancel", "POST /cancel", "Kill a command and all that it started",
+    processes.CancelRequest, wire.Reply, routing=Routing.BY_ID)
+CLOSE_SHELL = Operation(
+    "close_shell", "POST /shell/close", "Forget a shell's state",
+    processes.CloseShellRequest, wire.Reply, routing=Routing.BY_ID)
+START_PROCESS = Operation(
+    "start_process", "POST /processes/start", "Start a process", processes.StartRequest,
+    processes.ProcessReply, repeat=Repeat.EFFECT, routing=Routing.BY_ID, seconds=_PREPARATION)
+LIST_PROCESSES = Operation(
+    "list_processes", "POST /processes/list", "A lease's processes, running and ended",
+    wire.LeaseRequest, processes.ProcessesReply, routing=Routing.BY_ID)
+READ_PROCESS = Operation(
+    "read_process", "POST /processes/read", "A process's state, and its output from an offset",
+    processes.ReadRequest, processes.ProcessReply, routing=Routing.BY_ID)
+WRITE_PROCESS = Operation(
+    "write_process", "POST /processes/write", "Write to a process's input, or close it",
+    processes.WriteRequest, processes.WriteReply, repeat=Repeat.EFFECT, routing=Routing.BY_ID,
+    seconds=processes.POLL_SECONDS)
+SIGNAL_PROCESS = Operation(
+    "signal_process", "POST /processes/signal", "Signal a process",
+    processes.SignalRequest, wire.Reply, repeat=Repeat.EFFECT, routing=Routing.BY_ID)
+RESIZE_PROCESS = Operation(
+    "resize_process", "POST /processes/resize", "Set the size of a process's terminal",
+    processes.ResizeRequest, wire.Reply, routing=Routing.BY_ID)
 READ_FILE = Operation(
     "read_file", "GET /files", "Read a file",
     wire.FileRequest, wire.Reply, routing=Routing.BY_ID, gives=BYTES)

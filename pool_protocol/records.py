@@ -120,7 +120,7 @@ class LeaseSummary(BaseModel):
 
 
 class Event(BaseModel):
-    kind: Literal["allocate", "exec", "process", "file", "diff", "evaluate", "error"]
+    kind: Literal["allocate", "exec", "start", "process", "file", "diff", "evaluate", "error"]
     at: float
     """When it began."""
     seconds: float = 0

@@ -16,6 +16,7 @@ from pool_protocol.fields import (
     PathName,
     Request,
     Seconds,
+    ShellName,
     TestNames,
     Text,
     UserName,
@@ -149,6 +150,8 @@ class ExecRequest(LeaseRequest):
     """`ordered` is stdout, then stderr. `merged` is the order in which they were written."""
     max_output: Annotated[int, Field(ge=2, le=MAX_OUTPUT)] | None = None
     """The bytes to keep of both streams together, in place of `--max-output`."""
+    shell: ShellName | None = None
+    """A name of the caller's choice. Commands under one name keep their folder and variables."""
 
 
 class DiffRequest(LeaseRequest):

@@ -30,6 +30,7 @@ from pool_server.grading.scorers import require_swebench
 from pool_server.hosting.hosted import Hosting
 from pool_server.node.evaluations import Evaluations
 from pool_server.node.leasing import Leasing
+from pool_server.node.live import LiveProcesses
 from pool_server.node.node import Node
 from pool_server.node.processes import Processes
 from pool_server.node.tasks import Tasks
@@ -87,6 +88,7 @@ async def node_app(settings: Settings) -> AsyncIterator[web.Application]:
             nonlocal grace_ends
             grace_ends = time.monotonic() + settings.grace
             pool.begin_stopping()
+            await node.live.stop()  # Or their readers would wait out the grace.
 
         app.on_shutdown.append(begin_stopping)
         try:
@@ -132,6 +134,7 @@ def _assemble(settings: Settings, pool: NodePool, tasks: Tasks) -> Node:
         tasks=tasks,
         leasing=leasing,
         processes=processes,
+        live=LiveProcesses(settings, pool, journal),
         evaluations=Evaluations(settings, pool, tasks, leasing, processes, grader, journal),
         hosting=hosting,
         journal=journal,

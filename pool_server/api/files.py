@@ -116,8 +116,8 @@ async def execute(request: web.Request, asked: wire.LeaseRequest) -> web.StreamR
     command = parse(_Command, line).model_copy(update={"lease_id": asked.lease_id})
     if command.stdin is not None:
         raise BadRequest("stdin: leave it out, since the rest of the body is the command's input")
-    processes = request.app[NODE].processes
-    return await _once(request, asked, spool, lambda: processes.execute(command, spool))
+    processes, key = request.app[NODE].processes, idempotency_key(request)
+    return await _once(request, asked, spool, lambda: processes.execute(command, spool, key))
 
 
 async def _upload(

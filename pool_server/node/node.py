@@ -6,6 +6,7 @@ from typing import Any
 from pool_server.hosting.hosted import Hosting
 from pool_server.node.evaluations import Evaluations
 from pool_server.node.leasing import Leasing
+from pool_server.node.live import LiveProcesses
 from pool_server.node.processes import Processes
 from pool_server.node.tasks import Tasks
 from pool_server.pool.calls import Calls
@@ -20,6 +21,7 @@ class Node:
     tasks: Tasks
     leasing: Leasing
     processes: Processes
+    live: LiveProcesses
     evaluations: Evaluations
     hosting: Hosting
     journal: Journal

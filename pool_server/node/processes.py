@@ -5,21 +5,25 @@ import math
 import posixpath
 import time
 from collections.abc import AsyncIterable, AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pool_protocol import wire
 from pool_protocol.errors import BadRequest
+from pool_protocol.processes import CancelRequest, CloseShellRequest
 from pool_server import metrics
 from pool_server.config.node import LeaseSettings
+from pool_server.node.cancels import Cancels
 from pool_server.pool.leases import Lease
 from pool_server.pool.pool import NodePool
 from pool_server.pool.pristine import take_diff
+from pool_server.pool.terms import Phase
 from pool_server.records.journal import Journal
 from pool_server.sandbox import commands, files
 from pool_server.sandbox.output import Sink
 from pool_server.sandbox.sandbox import Sandbox, Wrecked
+from pool_server.sandbox.sessions import forget_shell
 
-_TIME_IS_UP = "the lease's time_limit has passed: submit it"
+TIME_IS_UP = "the lease's time_limit has passed: submit it"
 
 
 @dataclass(frozen=True)
@@ -27,26 +31,47 @@ class Processes:
     settings: LeaseSettings
     pool: NodePool
     journal: Journal
+    _cancels: Cancels = field(default_factory=Cancels)
 
     async def execute(
-        self, request: wire.ExecRequest, stdin: AsyncIterable[bytes] | None = None
+        self,
+        request: wire.ExecRequest,
+        stdin: AsyncIterable[bytes] | None = None,
+        key: str | None = None,
     ) -> wire.ExecResult:
-        with self.journal.holding(request.lease_id, "exec") as lease:
-            sandbox, left = await self._sandbox(lease), _time_left(lease)
+        """`key` is the call's Idempotency-Key, by which it can be cancelled."""
+        with (
+            self.journal.holding(request.lease_id, "exec") as lease,
+            self._cancels.watching(lease.id, key) as cancelled,
+        ):
+            sandbox, left = await self._sandbox(lease), time_left(lease)
             if not left:  # A result and not an error, so that the episode goes on to its reward.
-                return wire.ExecResult(returncode=-1, output=_TIME_IS_UP, timed_out=True)
+                return wire.ExecResult(returncode=-1, output=TIME_IS_UP, timed_out=True)
             user = request.user or lease.terms.graded_in.user
             result = await commands.execute(
                 sandbox,
                 request.model_copy(update={"user": user, "timeout": min(request.timeout, left)}),
-                _resolve(lease, request.cwd),
+                resolve(lease, request.cwd),
                 self.pool.variables(lease.terms.env, request.env),
                 request.max_output or self.settings.max_output,
                 stdin,
+                cancelled,
             )
         metrics.COMMANDS.labels(_classify(result)).inc()
         self.journal.executed(lease, request, result)
         return result
+
+    async def cancel(self, request: CancelRequest) -> wire.Reply:
+        with self.journal.holding(request.lease_id, "cancel") as lease:
+            await self._cancels.cancel(lease.id, request.key)
+        return wire.Reply()
+
+    async def close_shell(self, request: CloseShellRequest) -> wire.Reply:
+        with self.pool.leases.hold(request.lease_id) as lease:
+            if lease.terms.phase is Phase.USED:
+                user = request.user or lease.terms.graded_in.user
+                await forget_shell(await self._sandbox(lease), request.shell, user)
+        return wire.Reply()
 
     async def write_file(
         self, request: wire.WriteFileRequest, content: AsyncIterable[bytes]
@@ -74,7 +99,7 @@ class Processes:
         pool, began = self.pool, time.monotonic()
         try:
             with self.journal.holding(request.lease_id, "diff") as lease:
-                cwd = posixpath.normpath(_resolve(lease, request.cwd))
+                cwd = posixpath.normpath(resolve(lease, request.cwd))
                 pool.spares.expect_evaluation(lease.terms.evaluation_blueprint)
                 patch = await pool.health.wait_out(
                     lambda: take_diff(pool, lease, cwd, pool.wait(None))
@@ -90,9 +115,9 @@ class Processes:
     ) -> AsyncIterator[tuple[Sandbox, str, str | None]]:
         """Gives the sandbox, the path and the user, and notes the transfer in the timeline."""
         with self.journal.holding(request.lease_id, "files") as lease:
-            if action.startswith("write") and not _time_left(lease):
-                raise BadRequest(_TIME_IS_UP)
-            began, path = time.monotonic(), _resolve(lease, request.path)
+            if action.startswith("write") and not time_left(lease):
+                raise BadRequest(TIME_IS_UP)
+            began, path = time.monotonic(), resolve(lease, request.path)
             yield await self._sandbox(lease), path, request.user or lease.terms.graded_in.user
             who = f" as {request.user}" if request.user else ""
             self.journal.transferred(lease, f"{action} {path}{who}", time.monotonic() - began)
@@ -102,12 +127,12 @@ class Processes:
         return (await self.pool.use(lease)).sandbox
 
 
-def _resolve(lease: Lease, path: str | None) -> str:
+def resolve(lease: Lease, path: str | None) -> str:
     cwd = lease.terms.blueprint.cwd
     return posixpath.join(cwd, path) if path else cwd
 
 
-def _time_left(lease: Lease) -> float:
+def time_left(lease: Lease) -> float:
     limit = lease.terms.graded_in.time_limit or math.inf
     return max(0, lease.terms.granted_at + limit - time.time())
 

@@ -52,7 +52,7 @@ async def container(pool: NodePool, lease: Lease) -> AsyncIterator[Slot]:
     await pool.use(lease)  # Even if no agent came, it no longer counts as fresh.
     async with _taken(pool, lease, for_good=True, park=False) as own:
         if lease.calls > 1:  # A call that is still in flight could send the hidden tests out.
-            own.container.sandbox.close()
+            own.container.sandbox.close(but_live_processes=True)  # The tests may need them.
             own.container.sandbox = Sandbox(pool.runtime, own.container.name)
             own.container.sandbox.exposed = True
         yield own

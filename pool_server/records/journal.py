@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from pool_protocol import records, runs
 from pool_protocol.errors import ContainerLost, LeaseNotFound, OutcomeUnknown, PoolError
+from pool_protocol.processes import ProcessInfo, StartRequest
 from pool_protocol.task import Task
 from pool_protocol.wire import ContainerRequest, EvaluateRequest, ExecRequest, ExecResult, Verdict
 from pool_server import metrics, stages
@@ -76,15 +77,11 @@ class Journal:
     def executed(self, lease: Lease, request: ExecRequest, result: ExecResult) -> None:
         _EXEC_SECONDS.observe(result.duration)
         now, redactor, output = time.time(), self._redactor(lease, request.env), result.output
-        command = request.command
-        if not isinstance(command, str):  # Secrets go before the quoting, which could split one.
-            words = (redactor.ends(word, *_COMMAND_ENDS) for word in command[:_WORDS_SHOWN])
-            command = shlex.join(words) + (" ..." if len(command) > _WORDS_SHOWN else "")
         event = Happening(
             "exec",
             now - result.duration,
             result.duration,
-            redactor.ends(command, *_COMMAND_ENDS),
+            _shown(request.command, redactor),
             redactor.ends(output, *_OUTPUT_ENDS),
             result.returncode,
             result.timed_out,
@@ -94,6 +91,26 @@ class Journal:
         if (start := output.find(entries.PATCH_HEADER, 0, _PATCH_PREAMBLE)) >= 0:
             patch = output[start:]
             self._writer.add(len(patch), entries.patched, lease.terms, patch, now, redactor, True)
+
+    def started(self, lease: Lease, request: StartRequest, process: ProcessInfo) -> None:
+        command = _shown(request.command, self._redactor(lease, request.env))
+        self._note(lease, Happening("start", process.started_at, 0, command))
+
+    def exited(self, lease: Lease, request: StartRequest, ended: ProcessInfo, output: str) -> None:
+        redactor = self._redactor(lease, request.env)
+        event = Happening(
+            "process",
+            ended.started_at,
+            time.time() - ended.started_at,
+            _shown(request.command, redactor),
+            redactor.ends(
+                output + (f"[swe-pool: {ended.error}]" if ended.error else ""), *_OUTPUT_ENDS
+            ),
+            ended.returncode,
+            ended.timed_out,
+            ended.oom_killed,
+        )
+        self._note(lease, event)
 
     def transferred(self, lease: Lease, what: str, seconds: float) -> None:
         text = self._redactor(lease).ends(what, *_COMMAND_ENDS)
@@ -240,6 +257,13 @@ def _is_a_fault(error: PoolError, operation: str) -> bool:
         return False
     lost = isinstance(error, ContainerLost | OutcomeUnknown)
     return lost or error.status >= 500 or operation in ("diff", "evaluate")
+
+
+def _shown(command: str | list[str], redactor: Redactor) -> str:
+    if not isinstance(command, str):  # Secrets go before the quoting, which could split one.
+        words = (redactor.ends(word, *_COMMAND_ENDS) for word in command[:_WORDS_SHOWN])
+        command = shlex.join(words) + (" ..." if len(command) > _WORDS_SHOWN else "")
+    return redactor.ends(command, *_COMMAND_ENDS)
 
 
 def _image_id(lease: Lease) -> str:

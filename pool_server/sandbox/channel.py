@@ -11,6 +11,7 @@ from shlex import join, quote
 from typing import Self
 
 from pool_server.runtime import STDERR, STDOUT, Runtime, Stream
+from pool_server.sandbox.lifeline import Lifeline
 from pool_server.sandbox.output import Capture, Sink
 from pool_server.sandbox.programs import program
 
@@ -37,6 +38,10 @@ class Job:
     user: str | None = None
     login: bool = False
     merge: bool = False
+    lifeline: Lifeline | None = None
+    """For a live process. Its owner enforces the timeout."""
+    cancelled: asyncio.Event | None = None
+    """Once it is set, the job is killed or is never started."""
 
 
 @dataclass(slots=True)
@@ -62,16 +67,16 @@ class Broken(Exception):
         self.said = said
 
 
-class _Splitter:
+class Splitter:
     """Takes the supervisor's marks out of one of the two streams."""
 
     def __init__(self, nonce: str) -> None:
         self._opening = b"\1" + nonce.encode()
-        self._held = b""
+        self.held = b""
 
     def feed(self, data: bytes) -> list[bytes | list[str]]:
         """Output as bytes and marks as their words, in order."""
-        data, self._held = self._held + data, b""
+        data, self.held = self.held + data, b""
         parts: list[bytes | list[str]] = []
         while (start := data.find(self._opening)) >= 0 and (end := data.find(b"\2", start)) >= 0:
             parts += data[:start], data[start + len(self._opening) : end].decode().split()
@@ -81,7 +86,7 @@ class _Splitter:
             if start >= 0 and not self._opening.startswith(data[start:]):
                 start = -1
         if start >= 0:
-            data, self._held = data[:start], data[start:]
+            data, self.held = data[:start], data[start:]
         parts.append(data)
         return parts
 
@@ -90,6 +95,7 @@ class Channel:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._tag = self._refusal = ""
+        self._lifeline: Lifeline | None = None
         self.oom_kills_at_start = self.uid = 0
         self.running: tuple[str, str] | None = None
         """The pid and tag of a job that has started and not ended."""
@@ -98,7 +104,7 @@ class Channel:
     async def open(cls, runtime: Runtime, container: str, user: str | None) -> Self:
         nonce = secrets.token_hex(8)
         runner = f"{{ {program('runner')}\n}}"  # As one group, it is parsed before the request.
-        source = f"set -- {quote(runner)} {nonce}\n{program('kill_tree', 'supervisor')}"
+        source = f"set -- {quote(runner)} {nonce}\n{program('kill_tree', 'attend', 'supervisor')}"
         argv = ("bash", "--norc", "-pc", _BOOTSTRAP, "swe-pool", str(len(source.encode())))
         channel = cls(await runtime.open_stream(container, argv, user))
         said = Capture(2000)
@@ -120,13 +126,17 @@ class Channel:
     def closed(self) -> bool:
         return self._stream.closed
 
+    @property
+    def is_live(self) -> bool:
+        return bool(self._lifeline and self._lifeline.attached)
+
     def close(self) -> None:
         self._stream.close()
 
     async def run(self, job: Job, stdout: Sink, stderr: Sink) -> Ending:
         nonce = f"{random.getrandbits(64):016x}"
         self._tag = str(random.randrange(1 << 30, 1 << 31))
-        self._refusal = ""
+        self._refusal, self._lifeline = "", job.lifeline
         try:
             async with asyncio.timeout(job.timeout + _GRACE) as deadline:
                 began = time.monotonic()
@@ -141,7 +151,7 @@ class Channel:
                 end = await self._read_until("end", nonce, {STDOUT, STDERR}, stdout, stderr)
         except TimeoutError:
             raise Broken(None, silent=True) from None
-        self.running = None
+        self.running = self._lifeline = None
         status, oom_kills, jobs_left = map(int, end[1:])
         timed_out = status == KILLED and time.monotonic() - began >= job.timeout
         if jobs_left:
@@ -181,7 +191,7 @@ class Channel:
         self, word: str, nonce: str, waiting: set[int], stdout: Sink | None, stderr: Sink | None
     ) -> list[str]:
         """Pass output on until each stream in `waiting` has the mark. Returns stdout's mark."""
-        splitters = {STDOUT: _Splitter(nonce), STDERR: _Splitter(nonce)}
+        splitters = {STDOUT: Splitter(nonce), STDERR: Splitter(nonce)}
         sinks = {STDOUT: stdout, STDERR: stderr}
         found: list[str] = []
         while waiting:
@@ -196,11 +206,20 @@ class Channel:
                     waiting.discard(number)
                     sinks[number] = None
                     found = part if number == STDOUT else found
-                elif part[0] == "start":
-                    self.running = (part[1], self._tag)
-                elif part[0] == "refused":
-                    self._refusal = part[1]
+                else:
+                    await self._hear(part)
+            if self._lifeline and number in splitters and splitters[number].held:
+                # Only more output tells this from the start of a mark, and a reader is waiting.
+                await self._lifeline.order("nudge", number)
         return found
+
+    async def _hear(self, mark: list[str]) -> None:
+        if mark[0] == "start":
+            self.running = (mark[1], self._tag)
+        elif mark[0] == "refused":
+            self._refusal = mark[1]
+        if self._lifeline:
+            await self._lifeline.hear(mark, self._stream)
 
 
 def _request(job: Job, nonce: str, tag: str) -> bytes:
@@ -210,6 +229,7 @@ def _request(job: Job, nonce: str, tag: str) -> bytes:
         f"__nonce={nonce} __tag={tag} __timeout={max(job.timeout, 0.001):.3f} __env=({env}) "
         f"__has_input={job.stdin is not None:d} __login={job.login:d} __merge={job.merge:d} "
         f"__cwd={quote(job.cwd)} BASH_EXECUTION_STRING={quote(job.command)}; "
+        f"__live={nonce if job.lifeline else ''} "
         f"__program={lone[1] if lone else ''}; set -- {join(job.args)}"
     ).encode(errors="surrogateescape")
     return b"swe-pool%010d%s" % (len(body), body)

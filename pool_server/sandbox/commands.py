@@ -1,8 +1,10 @@
 """What a lease's holder does in its container: commands and scripts."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterable, Mapping
 from dataclasses import replace
+from shlex import join
 
 from pool_protocol.errors import EngineUnavailable
 from pool_protocol.wire import ExecRequest, ExecResult
@@ -11,6 +13,7 @@ from pool_server.sandbox.login import Login, bare_login, capture_login, install_
 from pool_server.sandbox.output import Capture, Sink, share_limit
 from pool_server.sandbox.programs import program
 from pool_server.sandbox.sandbox import Sandbox, StaleLogin, Wrecked, WreckedByMemory
+from pool_server.sandbox.sessions import in_shell
 
 CANNOT_RUN = 126
 ARGV_COMMAND = 'exec -- "$@"'
@@ -23,9 +26,12 @@ async def execute(
     env: Mapping[str, str],
     limit: int,
     stdin: AsyncIterable[bytes] | None = None,
+    cancelled: asyncio.Event | None = None,
 ) -> ExecResult:
     """Run text as a new `bash -lc` would, or a list as it is. `stdin` may be read again."""
     command = request.command
+    if request.shell:
+        command = in_shell(request.shell, command if isinstance(command, str) else join(command))
     job = Job(
         command if isinstance(command, str) else ARGV_COMMAND,
         request.timeout,
@@ -36,6 +42,7 @@ async def execute(
         user=request.user,
         login=isinstance(command, str),
         merge=request.streams == "merged",
+        cancelled=cancelled,
     )
     stdout, stderr = Capture(limit), Capture(limit)
     began, oom_kills = time.monotonic(), sandbox.oom_kills

@@ -79,10 +79,11 @@ class Sandbox:
         """An open channel proves that the container runs, without asking the engine."""
         return any(not channel.closed for channel in self._channels)
 
-    def close(self) -> None:
+    def close(self, *, but_live_processes: bool = False) -> None:
         self._closed = True
         for channel in list(self._channels):
-            self._drop(channel)
+            if not (but_live_processes and channel.is_live):
+                self._drop(channel)
 
     @contextlib.asynccontextmanager
     async def held_still(self) -> AsyncGenerator[None]:
@@ -123,12 +124,16 @@ class Sandbox:
 
     async def run(self, job: Job, stdout: Sink, stderr: Sink) -> Ending:
         """Run a job at most once. After a retryable error it is certain not to have run."""
-        async with self._jobs:
+        # Live processes have a bound of their own, and must not keep commands waiting.
+        async with contextlib.nullcontext() if job.lifeline else self._jobs:
             for _ in range(3):
                 channel = await self._take(job.user)
+                if job.cancelled and job.cancelled.is_set():
+                    self._put_back(job.user, channel)
+                    return Ending(KILLED, oom_kills=self.oom_kills)
                 self._unfinished += 1
                 try:
-                    ending = await channel.run(job, stdout, stderr)
+                    ending = await self._run_until_cancelled(channel, job, stdout, stderr)
                 except Refused as refusal:
                     self._unfinished -= 1
                     self._put_back(job.user, channel)
@@ -194,6 +199,26 @@ class Sandbox:
     async def has_folder(self, path: str) -> bool:
         ending = await self.run(Job("[[ -d $1 ]]", 30, args=[path]), Capture(2), Capture(2))
         return ending.status == 0
+
+    async def _run_until_cancelled(
+        self, channel: Channel, job: Job, stdout: Sink, stderr: Sink
+    ) -> Ending:
+        if not (cancelled := job.cancelled):
+            return await channel.run(job, stdout, stderr)
+
+        async def kill() -> None:
+            await cancelled.wait()
+            while True:
+                if channel.running:  # Its end cancels this task.
+                    with contextlib.suppress(PoolError, Broken):
+                        return await self._kill(channel.running, job.user)
+                await asyncio.sleep(1 if channel.running else 0.02)
+
+        killer = asyncio.create_task(kill())
+        try:
+            return await channel.run(job, stdout, stderr)
+        finally:
+            killer.cancel()
 
     async def _settle(self, channel: Channel, broken: Broken, job: Job) -> Ending:
         """Find out why a channel broke under a job that may have started."""
@@ -281,7 +306,7 @@ class Sandbox:
 
     def _put_back(self, user: str | None, channel: Channel) -> None:
         self._idle.append((user, channel))
-        if len(self._idle) > _IDLE_CHANNELS:
+        if self._closed or len(self._idle) > _IDLE_CHANNELS:
             self._drop(self._idle[0][1])
 
     def _drop(self, channel: Channel) -> None:

@@ -31,8 +31,11 @@ if ((__has_input)); then
     done
 fi
 
-echo "$$ $__tag $__timeout" >&7
-echo "$__nonce" >&8
+echo "$$ $__tag $__timeout $__live" >&7
+if [[ $__live ]]; then
+    read -r -t 30 -u 8 __file && exec <"$__file" || exit 1
+fi
+echo "$__nonce $__live" >&8
 exec 4<&- 5>&- 7>&- 8>&-
 ulimit -S -x "$__tag" 2>/dev/null
 
@@ -63,4 +66,4 @@ if [[ $__program ]] && builtin hash -- "$__program" 2>/dev/null &&
 fi
 builtin unset -f __refuse
 builtin eval "builtin unset __size __request __has_input __file __tag __timeout __nonce __login \
-    __cwd __workdir __env __merge __program __sourced __options; $__options"
+    __live __cwd __workdir __env __merge __program __sourced __options; $__options"

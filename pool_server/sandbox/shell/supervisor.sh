@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Serves one stream, a command at a time. Follows kill_tree.sh. $1 is runner.sh, $2 a nonce.
+# Serves one stream, a command at a time. Follows kill_tree.sh and attend.sh.
+# $1 is runner.sh, $2 a nonce.
 #
 # Each command is a new bash, started before its request comes. Its output goes through two
 # relays, so that a job left in the background can be cut off from the stream and still write.
@@ -39,11 +40,15 @@ retire_relays() {
 
 # It lives here rather than in the server, so that a timeout holds when the server is dead.
 watchdog() {
-    local leader tag limit
-    exec 3>&- 4<&- 8>&- 9>&-
-    while read -r leader tag limit; do
-        read -r -t "$limit" && continue
-        kill_tree "$leader" "$tag"
+    local leader tag limit live
+    exec 3>&- 9>&-
+    while read -r leader tag limit live; do
+        if [[ $live ]]; then
+            attend "$leader" "$tag" "$live"
+        else
+            read -r -t "$limit" && continue
+            kill_tree "$leader" "$tag"
+        fi
         read -r
     done
 }
@@ -98,12 +103,17 @@ while :; do
         ((status == 0)) || exit 75
         exit 0
     fi
-    read -r -u 8 nonce
+    read -r -u 8 nonce live
+    echo >&7
+    if [[ $live ]]; then
+        # The watchdog is reading the stream, until the server tells it to let go.
+        printf '\1%s exited\2' "$nonce" >&5
+        read -r -u 8
+    fi
     count_oom_kills
     left_a_job && jobs_left=1 || jobs_left=0
     printf '\1%s end\2' "$nonce" >&6
     printf '\1%s end %s %s %s\2' "$nonce" "$status" "$oom_kills" "$jobs_left" >&5
-    echo >&7
     if ((jobs_left)); then
         read -r -u 4 # The server has both marks, or is gone.
         retire_relays || exit
