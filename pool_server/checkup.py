@@ -15,9 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
-from pool_client import EngineUnavailable, PoolError, SyncPool
+from pool_client import EngineUnavailable, PoolError, PoolFull, SyncPool
 from pool_protocol.network import NONE, PUBLIC
 from pool_server.config.settings import Settings
+from pool_server.runtime import ContainerSpec
 from pool_server.runtime.docker.engine import Engine, Lane
 from pool_server.runtime.docker.firewall.proof import try_policies
 from pool_server.runtime.docker.runtime import DockerRuntime
@@ -72,6 +73,8 @@ async def _engine(settings: Settings) -> list[Finding]:
             cure = "Join its group: sudo usermod -aG docker $USER && newgrp docker"
         elif path and not shutil.which("dockerd"):
             cure = "Install it, as with: sudo apt-get install docker.io"
+        elif not path:
+            cure = "Check DOCKER_HOST, DOCKER_CERT_PATH and DOCKER_TLS_VERIFY."
         return [Finding("engine", "fail", str(error).partition(": start it")[0], cure)]
     finally:
         engine.close()
@@ -120,13 +123,22 @@ def _refused(policy: str, error: PoolError, settings: Settings) -> Finding:
 
 async def _policy(runtime: "KubernetesRuntime", network: str, settings: Settings) -> Finding:
     try:
-        found = f"the NetworkPolicy {(await runtime.policy(network))['name']} is there"
+        policy = await runtime.networks.policy_as_owner(network)
     except PoolError as error:
         return _refused(network, error, settings)
+    found = f"the NetworkPolicy {policy['name']} is there"
     if settings.kube_network_probe:
         return Finding(f"net {network}", "ok", f"{found}, and each new pod will be tried")
     cure = "Drop --no-kube-network-probe, so that a pod that it does not hold is refused."
     return Finding(f"net {network}", "warn", f"{found}, but may be ignored", cure)
+
+
+async def _admission(runtime: "KubernetesRuntime", settings: Settings) -> Finding:
+    try:
+        await runtime.rehearse(ContainerSpec("task", "bridge", settings.memory, settings.cpus))
+    except PoolError as error:
+        return Finding("pods", "warn" if isinstance(error, PoolFull) else "fail", str(error))
+    return Finding("pods", "ok", "the namespace admits a lease's pod")
 
 
 async def _cluster(settings: Settings) -> list[Finding]:
@@ -134,13 +146,14 @@ async def _cluster(settings: Settings) -> list[Finding]:
         runtime = cast("KubernetesRuntime", make_runtime(settings, "doctor"))
         try:
             await runtime.ping()
+            admitted = await _admission(runtime, settings)
             policies = [await _policy(runtime, each, settings) for each in (NONE, PUBLIC)]
         finally:
             await runtime.close()
     except PoolError as error:
         cure = "Check --kube-config, --kube-context and --kube-namespace."
         return [Finding("cluster", "fail", str(error), cure)]
-    return [Finding("cluster", "ok", "it answers"), *policies]
+    return [Finding("cluster", "ok", "it answers"), admitted, *policies]
 
 
 def _node(url: str, settings: Settings) -> Finding:

@@ -36,9 +36,6 @@ spec:
               - 192.0.0.0/24
               - 192.168.0.0/16
               - 224.0.0.0/3
-        - ipBlock:
-            cidr: "::/0"
-            except: ["64:ff9b:1::/48", "fc00::/7", "fe80::/9", "ff00::/8"]
     # The cluster's name servers, and NodeLocal DNSCache at its usual address.
     - to:
         - namespaceSelector:
@@ -49,6 +46,22 @@ spec:
       ports:
         - {protocol: UDP, port: 53}
         - {protocol: TCP, port: 53}
+---
+# Apart, so that it can be left out: a plugin that knows only IPv4 may choke on it.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: swe-pool-public-ipv6
+spec:
+  podSelector:
+    matchLabels:
+      swe-pool.network: public
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - ipBlock:
+            cidr: "::/0"
+            except: ["64:ff9b:1::/48", "fc00::/7", "fe80::/9", "ff00::/8"]
 ---
 # Nothing dials a lease, not even another lease: the server reaches it through the API server.
 apiVersion: networking.k8s.io/v1

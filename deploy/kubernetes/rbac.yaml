@@ -15,11 +15,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [create, get]
-  # To refuse the networks `none` and `public` where a policy is missing.
+  # To refuse the networks `none` and `public` where their policy is missing, or another opens it.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    resourceNames: [swe-pool-no-network, swe-pool-public]
-    verbs: [get]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -74,8 +74,8 @@ class KubernetesSettings(RuntimeSettings):
     kube_disk_limit: Size = 0
     """What a pod may write before it is evicted. 0 sets no limit."""
     kube_network_probe: bool = True
-    """Refuse a `none` or `public` pod that can still reach the server. Without this, a cluster
-    that ignores NetworkPolicies gives such pods its whole network."""
+    """Refuse a `none` or `public` pod that can still reach the server or the API. Without this, a
+    cluster that ignores NetworkPolicies gives such pods its whole network."""
     kube_schedule_timeout: Seconds = 120
     """Seconds that a pod may wait for a node, or for quota, before the answer is pool_full."""
     kube_start_timeout: Seconds = 900

@@ -34,6 +34,22 @@ def load(image):
     return image
 
 
+@contextmanager
+def second_node(*images):
+    subprocess.run([SCRIPT, "join"], check=True, timeout=400)
+    try:
+        subprocess.run([SCRIPT, "second", "load", *images], check=True, timeout=600)
+        yield
+    finally:
+        kill_second_node()
+        subprocess.run(["ip", "link", "delete", "link0"], capture_output=True, check=False)
+        kubectl("delete", "node", "second", "--ignore-not-found")
+
+
+def kill_second_node():
+    subprocess.run([SCRIPT, "second", "down"], check=True, timeout=400)
+
+
 def pods(pool_name):
     found = kubectl("get", "pods", "--selector", f"{POOL_LABEL}={pool_name}", "--output=json")
     return json.loads(found)["items"]
@@ -51,9 +67,9 @@ def evict(name):
 
 
 @contextmanager
-def applied(kind, spec):
-    """An object of the core API in the pool's namespace, for the length of a block."""
-    body = {"apiVersion": "v1", "kind": kind, "metadata": {"name": "test"}, "spec": spec}
+def applied(kind, spec, api="v1"):
+    """An object in the pool's namespace, for the length of a block."""
+    body = {"apiVersion": api, "kind": kind, "metadata": {"name": "test"}, "spec": spec}
     kubectl("create", "--filename=-", stdin=json.dumps(body))
     try:
         yield
@@ -68,7 +84,7 @@ class KubernetesPool(PoolProcess):
         defaults = {
             "SWE_POOL_RUNTIME": "kubernetes",
             "SWE_POOL_KUBE_CONFIG": str(POOL_CREDENTIALS),
-            "SWE_POOL_KUBE_NETWORK_PROBE": "false",  # This cluster ignores NetworkPolicies.
+            "SWE_POOL_KUBE_NETWORK_PROBE": "false",  # Only test_policies.py starts a plugin.
             "SWE_POOL_KUBE_PULL_POLICY": "Never",
             "SWE_POOL_KUBE_CPU_REQUEST": "0.01",
             "SWE_POOL_KUBE_MEMORY_REQUEST": "16m",

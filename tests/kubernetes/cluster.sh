@@ -1,11 +1,13 @@
 #!/bin/bash
-# A real one-node Kubernetes cluster for tests and benchmarks. It needs root, and lives in network,
+# A real Kubernetes cluster for tests and benchmarks. It needs root. Each node lives in network,
 # mount, process and cgroup namespaces of its own, so the machine's settings stay as they are.
 #
 #   cluster.sh install         fetch the programs (Debian's and conda-forge's), if any is missing
 #   cluster.sh up              install, start, and apply deploy/kubernetes
 #   cluster.sh load IMAGE...   copy images from the machine's Docker engine
 #   cluster.sh exec COMMAND    run a command that can reach the cluster
+#   cluster.sh join            add a second node, named `second`
+#   cluster.sh second ACTION   load, exec or down, for that node alone
 #   cluster.sh down            stop, and remove everything but the programs
 #   cluster.sh run COMMAND     up, exec, down
 set -euo pipefail
@@ -13,7 +15,6 @@ set -euo pipefail
 here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 tools=${SWE_POOL_CLUSTER_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/swe-pool/kubernetes-1.34}
 root=${SWE_POOL_CLUSTER:-/tmp/swe-pool-cluster}
-cgroup=swe-pool-cluster-$(cksum <<<"$root" | cut -d' ' -f1)
 export PATH=$tools/bin:$PATH
 
 # shellcheck source=scripts/lib.sh
@@ -23,6 +24,7 @@ install() {
     local missing=()
     command -v containerd >/dev/null || missing+=(containerd)
     command -v ip >/dev/null || missing+=(iproute2)
+    command -v ipset >/dev/null || missing+=(ipset)
     command -v iptables >/dev/null || missing+=(iptables)
     command -v openssl >/dev/null || missing+=(openssl)
     [[ -x /usr/lib/cni/bridge ]] || missing+=(containernetworking-plugins)
@@ -64,7 +66,8 @@ await() {
 # In each hierarchy, the cgroup that holds the cluster. It is below ours, so that our limits hold
 # for it, except in cgroup v2, where a cgroup with processes cannot hand controllers down.
 cgroups() {
-    local controllers path
+    local controllers path cgroup
+    cgroup=swe-pool-cluster-$(cksum <<<"$root" | cut -d' ' -f1)
     if [[ -e /sys/fs/cgroup/cgroup.controllers ]]; then
         echo "/sys/fs/cgroup/$cgroup"
         return
@@ -74,9 +77,26 @@ cgroups() {
     done </proc/self/cgroup
 }
 
-start_node() {
+run_node() {
     exec env -i PATH="$PATH" setsid unshare --net --mount --uts --ipc --pid --mount-proc \
-        --kill-child bash "$here/node.sh" "$root"
+        --kill-child bash "$here/node.sh" "$root" "$1"
+}
+
+start_node() {
+    mkdir -m 700 "$root"
+    mkdir "$root/log"
+    cgroups >"$root/cgroups"
+    run_node "$1" </dev/null &>"$root/log/node.log" &
+    echo $! >"$root/pid"
+    disown # Or bash would report its end as a failure.
+    until holder >/dev/null || ! kill -0 $! 2>/dev/null; do sleep 0.1; done
+    await test -S "$root/run/containerd/containerd.sock"
+    load_sandbox_image
+}
+
+second() {
+    local root=$root/second
+    act "$@"
 }
 
 ctr_() { ctr --address "$root/run/containerd/containerd.sock" --namespace k8s.io "$@"; }
@@ -120,22 +140,25 @@ up() {
     holder >/dev/null && fail "a cluster is running in $root already"
     install
     down
-    mkdir -m 700 "$root"
-    mkdir "$root/log"
-    cgroups >"$root/cgroups"
-    start_node </dev/null &>"$root/log/node.log" &
-    echo $! >"$root/pid"
-    disown # Or bash would report its end as a failure.
-    until holder >/dev/null || ! kill -0 $! 2>/dev/null; do sleep 0.1; done
-    await test -S "$root/run/containerd/containerd.sock"
-    load_sandbox_image
+    start_node localhost
     await kubectl wait --for condition=Ready node/localhost --timeout 5s
     apply_base
+}
+
+join() {
+    second down
+    second start_node second
+    await ip link add link0 type veth peer name node0 netns "$(second holder)"
+    inside ip address add 10.87.1.1/24 dev link0
+    inside ip link set link0 up
+    inside ip route add 10.89.0.0/16 via 10.87.1.2
+    await kubectl wait --for condition=Ready node/second --timeout 5s
 }
 
 down() {
     local pid folder
     [[ -e $root/cgroups ]] || return 0
+    second down
     # The end of a process namespace's first process is the end of all, and of their mounts.
     if pid=$(holder); then kill -KILL "$pid"; fi
     while read -r folder; do
@@ -147,17 +170,20 @@ down() {
     rm -rf --one-file-system "$root"
 }
 
-((EUID == 0)) || fail "the test cluster needs root"
-action=${1:-}
-shift || true
-case $action in
-install | up | load | down) "$action" "$@" ;;
-exec) inside "$@" ;;
-run)
+run() {
     holder >/dev/null && fail "a cluster is running in $root already: \`$0 down\` stops it"
     trap down EXIT
     up
     inside "$@"
-    ;;
-*) fail "say install, up, load, exec, down or run" ;;
-esac
+}
+
+act() {
+    case ${1:-} in
+    install | up | load | join | second | down | run | start_node | holder) "$@" ;;
+    exec) inside "${@:2}" ;;
+    *) fail "say install, up, load, exec, join, second, down or run" ;;
+    esac
+}
+
+((EUID == 0)) || fail "the test cluster needs root"
+act "$@"

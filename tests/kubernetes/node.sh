@@ -1,9 +1,10 @@
 #!/bin/bash
 # The first process in the namespaces that cluster.sh makes: all the programs of one node.
+# The node `localhost` also holds the control plane, and the folder of the node `second`.
 set -euo pipefail
-root=$1
+root=$1 name=$2
 ((BASHPID == 1)) || { echo "node.sh changes mounts and addresses: use cluster.sh" >&2 && exit 1; }
-if [[ ${2:-} != joined ]]; then
+if [[ ${3:-} != joined ]]; then
     while read -r folder; do
         mkdir -p "$folder"
         for file in cpuset.cpus cpuset.mems; do
@@ -13,12 +14,13 @@ if [[ ${2:-} != joined ]]; then
         done
         echo 1 >"$folder/cgroup.procs"
     done <"$root/cgroups"
-    exec unshare --cgroup bash "$0" "$root" joined
+    exec unshare --cgroup bash "$0" "$root" "$name" joined
 fi
 
 # The API's own service address, so that pods reach it with no kube-proxy.
 api=10.96.0.1
-node=10.87.0.1
+node=10.87.0.1 pods=10.88.0.0/16
+[[ $name == localhost ]] || node=10.87.1.2 pods=10.89.0.0/16
 
 # The usual folders of containerd, CNI and the kubelet, kept apart from the machine's.
 for folder in /run /var/lib /var/log; do
@@ -31,9 +33,9 @@ mount --make-rshared /
 mkdir "$root/sysctl"
 for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
-    name=${setting%=*}
-    echo "${setting#*=}" >"$root/sysctl/${name##*/}"
-    [[ ! -e /proc/sys/$name ]] || mount --bind "$root/sysctl/${name##*/}" "/proc/sys/$name"
+    key=${setting%=*}
+    echo "${setting#*=}" >"$root/sysctl/${key##*/}"
+    [[ ! -e /proc/sys/$key ]] || mount --bind "$root/sysctl/${key##*/}" "/proc/sys/$key"
 done
 
 # Mounted again, each hierarchy shows the cluster's cgroup as its root.
@@ -56,18 +58,13 @@ else
 fi
 
 ip link set lo up
-ip link add node0 type veth peer name node1
-ip address add "$node/24" dev node0
-ip address add "$api/32" dev node0
-ip link set node0 up
-ip link set node1 up
 
 cd "$root"
 mkdir cni
 cat >cni/10-bridge.conflist <<END
 {"cniVersion": "0.4.0", "name": "pods", "plugins": [{
   "type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
-  "ipam": {"type": "host-local", "subnet": "10.88.0.0/16"}}]}
+  "ipam": {"type": "host-local", "subnet": "$pods"}}]}
 END
 cat >containerd.toml <<END
 version = 2
@@ -82,7 +79,7 @@ END
 cat >kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-address: 127.0.0.1
+address: $node
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 cgroupDriver: cgroupfs
@@ -97,6 +94,27 @@ volumePluginDir: $root/volume-plugins
 volumeStatsAggPeriod: 5s
 featureGates: {KubeletInUserNamespace: true}
 END
+
+start() { "$@" &>"log/$1.log" & }
+
+run_kubelet() {
+    start kubelet --config kubelet.yaml --kubeconfig "$1" --hostname-override "$name" \
+        --node-ip "$node"
+    wait
+    exit
+}
+
+start containerd --config containerd.toml
+[[ $name != localhost ]] || ip link add node0 type veth peer name node1
+until ip address add "$node/24" dev node0; do sleep 0.2; done # cluster.sh brings the second's.
+ip link set node0 up
+if [[ $name != localhost ]]; then
+    ip route add default via 10.87.1.1
+    run_kubelet ../admin.yaml
+fi
+
+ip address add "$api/32" dev node0
+ip link set node1 up
 token=$(openssl rand -hex 16)
 echo "$token,admin,admin,system:masters" >tokens.csv
 openssl genrsa -out accounts.key 2048
@@ -111,20 +129,15 @@ clusters:
 users: [{name: test, user: {token: $token}}]
 END
 
-start() { "$@" &>"log/$1.log" & }
-
-start containerd --config containerd.toml
 start etcd --data-dir etcd --unsafe-no-fsync --log-level warn
 start kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certificates \
     --secure-port 443 --advertise-address "$node" --service-cluster-ip-range 10.96.0.0/16 \
     --token-auth-file tokens.csv --authorization-mode RBAC \
     --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
     --service-account-issuer https://kubernetes.default.svc \
-    --kubelet-preferred-address-types Hostname
+    --kubelet-preferred-address-types InternalIP
 until kubectl --kubeconfig admin.yaml --cache-dir cache get --raw /readyz; do sleep 0.5; done
 start kube-scheduler --kubeconfig admin.yaml --leader-elect=false --secure-port 0
 start kube-controller-manager --kubeconfig admin.yaml --leader-elect=false --secure-port 0 \
     --root-ca-file certificates/apiserver.crt --service-account-private-key-file accounts.key
-start kubelet --config kubelet.yaml --kubeconfig admin.yaml \
-    --hostname-override localhost --node-ip "$node"
-wait
+run_kubelet admin.yaml

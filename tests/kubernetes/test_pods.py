@@ -1,4 +1,4 @@
-"""Settings, manifests, and the statuses that a one-node cluster cannot give. No cluster needed."""
+"""Settings, manifests, and the statuses that the test cluster cannot give. No cluster needed."""
 
 import re
 
@@ -16,7 +16,10 @@ from pool_protocol.errors import (
 )
 from pool_server.config.kubernetes import KubernetesSettings, parse_tolerations
 from pool_server.runtime import ContainerSpec
+from pool_server.runtime.kubernetes.admission import why_not_created
+from pool_server.runtime.kubernetes.api import Refusal
 from pool_server.runtime.kubernetes.manifest import pod_manifest, pool_label
+from pool_server.runtime.kubernetes.network import opens_by_accident
 from pool_server.runtime.kubernetes.status import read_pod
 
 
@@ -82,6 +85,13 @@ def test_every_pool_name_has_a_label_of_its_own(one, other):
         ("pull access denied, repository does not exist", ImageNotFound),
         ("failed to pull: 503 Service Unavailable", RegistryUnavailable),
         ("dial tcp: lookup registry: no such host", RegistryUnavailable),
+        ('failed to resolve reference "r.test/a:1": r.test/a:1: not found', ImageNotFound),
+        ("reading manifest 1 in r.test/a: manifest unknown", ImageNotFound),
+        ("failed to authorize: unexpected status: 403 Forbidden", ImageNotFound),
+        ('failed to unpack image "a": lease does not exist: not found', RegistryUnavailable),
+        ("failed to extract layer: content digest sha256:1: not found", RegistryUnavailable),
+        ("mkdir /var/lib/containerd/tmpmounts: permission denied", RegistryUnavailable),
+        ("denied: retry-after: 2s, allowed: 44000/minute", RegistryUnavailable),
         ("pull QPS exceeded", None),
     ],
 )
@@ -107,3 +117,46 @@ def test_a_disruption_is_never_the_pods_own_memory(reason):
 
 def test_a_sidecar_does_not_make_a_pod_count_as_running():
     assert not pod_with({"waiting": {"reason": "ContainerCreating"}}, phase="Running").state.running
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "error"),
+    [
+        ("", 'admission webhook "policy.test" denied the request: no root', BadRequest),
+        ("Forbidden", "ValidatingAdmissionPolicy 'p' with binding 'b' denied request", BadRequest),
+        ("Forbidden", "failed quota: test: must specify limits.ephemeral-storage", BadRequest),
+        ("Forbidden", "exceeded quota: test, requested: pods=1", PoolFull),
+        ("Forbidden", "status unknown for quota: test", EngineUnavailable),
+        ("Forbidden", 'User "pool" cannot create resource "pods"', EngineUnavailable),
+        ("InternalError", 'failed calling webhook "policy.test": timeout', EngineUnavailable),
+    ],
+)
+def test_a_pod_that_would_be_refused_again_is_not_worth_a_retry(reason, message, error):
+    assert isinstance(why_not_created(Refusal({"reason": reason, "message": message})), error)
+
+
+def term(key, operator, *values):
+    return {"matchExpressions": [{"key": key, "operator": operator, "values": list(values)}]}
+
+
+@pytest.mark.parametrize(
+    ("selector", "opens"),
+    [
+        ({}, True),
+        ({"matchLabels": {"swe-pool.pool": "p"}}, True),
+        ({"matchLabels": {"app": "proxy"}}, False),
+        (term("app", "NotIn", "proxy"), True),
+        (term("app", "DoesNotExist"), True),
+        (term("app", "Exists"), False),
+        (term("swe-pool.pool", "Exists"), True),
+        (term("swe-pool.pool", "NotIn", "p"), False),
+        (term("swe-pool.network", "DoesNotExist"), False),
+        ({"matchLabels": {"swe-pool.network": "none"}}, False),
+    ],
+)
+def test_only_a_policy_that_names_the_network_label_may_let_leases_out(selector, opens):
+    labels = manifest(network="none")["metadata"]["labels"]
+    policy = {"podSelector": selector, "policyTypes": ["Egress"], "egress": [{}]}
+    assert opens_by_accident(policy, labels) is opens
+    assert not opens_by_accident(policy | {"egress": []}, labels)
+    assert not opens_by_accident(policy | {"policyTypes": ["Ingress"]}, labels)

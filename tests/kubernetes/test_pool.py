@@ -53,6 +53,7 @@ async def is_lost(box):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 async def test_a_real_task_gets_the_official_verdicts(shared, start_pool):
     (task,) = rows(shared / "tasks/tasks.jsonl")
     image = cluster.load(task["image"])
@@ -82,6 +83,7 @@ async def test_a_lease_outlives_a_killed_server_and_a_warm_pod_does_not_leak(sta
     await eventually(lambda: not server.containers())
 
 
+@pytest.mark.slow
 async def test_a_deleted_pod_is_a_lost_lease_and_frees_its_slot(start_pool, image):
     server = start_pool("--max-containers-per-node", "1")
     pool = Pool(server.url, patience=0)
@@ -108,6 +110,7 @@ async def test_an_evicted_lease_is_lost_and_says_why(server, pool, image):
             await box.exec("true")
 
 
+@pytest.mark.slow
 async def test_evictions_under_an_evaluation_are_never_its_verdict(start_pool, image):
     server = start_pool()
     script = "touch /began; until [[ -e /go ]]; do sleep 0.1; done"
@@ -128,6 +131,7 @@ async def test_evictions_under_an_evaluation_are_never_its_verdict(start_pool, i
     assert (await grading).outcome == Outcome.RESOLVED
 
 
+@pytest.mark.slow
 async def test_a_warm_pod_becomes_the_next_lease(start_pool, image):
     server = start_pool()
     pool = Pool(server.url)
@@ -137,6 +141,7 @@ async def test_a_warm_pod_becomes_the_next_lease(start_pool, image):
         assert box.container_id in warm
 
 
+@pytest.mark.slow
 async def test_setup_runs_in_each_pod_and_is_no_part_of_the_diff(pool, image):
     async with pool.group(image, 2, setup="echo $HOSTNAME >/testbed/made") as boxes:
         for box in boxes:
@@ -160,6 +165,7 @@ async def test_fork_is_refused_by_name_and_the_lease_lives(pool, image):
         assert (await box.exec("true")).returncode == 0
 
 
+@pytest.mark.slow
 async def test_refusals_reach_the_caller_typed_and_leave_no_pod(start_pool, image):
     server = start_pool("--kube-node-selector", "gpu=none", "--kube-schedule-timeout", "3")
     pool = Pool(server.url, patience=0)
@@ -172,6 +178,7 @@ async def test_refusals_reach_the_caller_typed_and_leave_no_pod(start_pool, imag
             await pool.request("POST", "/allocate", {"image": image, "wait": 1})
 
 
+@pytest.mark.slow
 async def test_a_missing_image_is_not_found_and_leaves_no_pod(start_pool):
     server = start_pool()
     with pytest.raises(ImageNotFound, match="localhost/absent"):

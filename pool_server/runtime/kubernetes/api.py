@@ -1,36 +1,30 @@
 """The connection to the API server.
 
-kubernetes_asyncio finds the credentials and sets up TLS. Objects stay plain JSON, because building
-its models for every event of thousands of pods would hold up the event loop.
+Objects stay plain JSON, because building kubernetes_asyncio's models for every event of thousands
+of pods would hold up the event loop.
 """
 
 import asyncio
 import json
-import os
-import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
-from kubernetes_asyncio.config import load_incluster_config, load_kube_config
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from pool_protocol.errors import EngineUnavailable
 from pool_server.config.kubernetes import KubernetesSettings
+from pool_server.runtime.kubernetes.credentials import Credentials
 
 Json = dict[str, Any]
 Query = Mapping[str, str] | Sequence[tuple[str, str]]
 
 CALL_SECONDS = 30
 CONCURRENT_CALLS = 64
-CREDENTIAL_SECONDS = 60
-"""Tokens rotate, so they are read again this often."""
-OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+LONGEST_EVENT = 2 << 20
+"""A watch sends each object as one line, and etcd holds objects of up to 1.5 MiB."""
 
 
 class Refusal(EngineUnavailable):
@@ -74,12 +68,11 @@ class Api:
     """Calls within one namespace. Each raises `EngineUnavailable` if it fails."""
 
     def __init__(self, settings: KubernetesSettings) -> None:
-        self._settings = settings
-        self._configuration = Configuration()
-        self._client: RESTClientObject | None = None
-        self._namespace = ""
-        self._load_at = 0.0
-        self._loading = asyncio.Lock()
+        self.credentials = Credentials(settings)
+        # No limit on connections: every lease holds one open.
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), read_bufsize=LONGEST_EVENT, trust_env=True
+        )
         self._calls = asyncio.Semaphore(CONCURRENT_CALLS)
 
     @retry(
@@ -105,22 +98,26 @@ class Api:
         seconds: float = CALL_SECONDS,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One try that does not queue behind other calls. `seconds` covers reading the body."""
+        options = await self._options(path)
         with _unavailable_on_failure():
-            async with asyncio.timeout(seconds):
-                session, options = await self._prepare(path)
-                async with session.request(method, params=query, json=body, **options) as response:
-                    await _raise_if_refused(response)
-                    yield response
+            async with (
+                asyncio.timeout(seconds),
+                self._session.request(method, params=query, json=body, **options) as response,
+            ):
+                if response.status == 401:
+                    self.credentials.rejected()
+                await _raise_if_refused(response)
+                yield response
 
     async def websocket(
         self, path: str, query: Query, protocol: str
     ) -> aiohttp.ClientWebSocketResponse | str:
         """The open socket, or why the API server would not open it."""
+        options = await self._options(path)
         with _unavailable_on_failure():
             async with self._calls, asyncio.timeout(CALL_SECONDS):
-                session, options = await self._prepare(path)
                 try:
-                    return await session.ws_connect(
+                    return await self._session.ws_connect(
                         params=query, protocols=[protocol], autoping=False, **options
                     )
                 except aiohttp.WSServerHandshakeError as error:
@@ -128,8 +125,7 @@ class Api:
 
     async def own_address(self) -> str:
         """This machine's address on its way to the cluster."""
-        _, options = await self._prepare("")
-        server, loop = urlsplit(options["url"]), asyncio.get_running_loop()
+        server, loop = urlsplit((await self.credentials.current()).host), asyncio.get_running_loop()
         with _unavailable_on_failure():  # Connecting a datagram socket sends nothing.
             route, _ = await loop.create_datagram_endpoint(
                 asyncio.DatagramProtocol, remote_addr=(server.hostname or "", server.port or 443)
@@ -138,43 +134,16 @@ class Api:
             return str(route.get_extra_info("sockname")[0])
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.close()
+        await self.credentials.close()
+        await self._session.close()
 
-    async def _prepare(self, path: str) -> tuple[aiohttp.ClientSession, Json]:
-        async with self._loading:
-            if not self._client or time.monotonic() > self._load_at:
-                self._client = await self._load()
-                self._load_at = time.monotonic() + CREDENTIAL_SECONDS
-        configuration = self._configuration
-        token = configuration.api_key.get("BearerToken")
-        return self._client.pool_manager, {
-            "url": f"{configuration.host}{path.format(namespace=self._namespace)}",
+    async def _options(self, path: str) -> Json:
+        login = await self.credentials.current()
+        return {
+            "url": f"{login.host}{path.format(namespace=login.namespace)}",
             "headers": {"User-Agent": "swe-pool"}
-            | ({"Authorization": token.strip()} if token else {}),
-            "proxy": configuration.proxy,
-            "server_hostname": configuration.tls_server_name,
+            | ({"Authorization": login.authorization} if login.authorization else {}),
+            "proxy": login.proxy,
+            "ssl": login.tls,
+            "server_hostname": login.tls_server_name,
         }
-
-    async def _load(self) -> RESTClientObject:
-        settings = self._settings
-        file = str(settings.kube_config or os.environ.get("KUBECONFIG", ""))
-        in_pod = not (file or settings.kube_context) and "KUBERNETES_SERVICE_HOST" in os.environ
-        file = file or "~/.kube/config"
-        try:
-            if in_pod:
-                load_incluster_config(self._configuration, try_refresh_token=False)
-                namespace = (await asyncio.to_thread(OWN_NAMESPACE.read_text)).strip()
-            else:
-                loader = await load_kube_config(
-                    file, settings.kube_context, self._configuration, persist_config=False
-                )
-                namespace = (loader.current_context or {})["context"].get("namespace", "default")
-            self._namespace = self._namespace or settings.kube_namespace or namespace
-            # No limit on connections: every lease holds one open.
-            return self._client or RESTClientObject(self._configuration, maxsize=0)
-        except Exception as error:  # The loader lets through whatever a broken file causes.
-            source = "the pod's service account" if in_pod else f"{file} (see --kube-config)"
-            # A YAML error goes on to quote the file, which holds secrets.
-            cause = str(error).partition("\n")[0]
-            raise EngineUnavailable(f"no Kubernetes credentials in {source}: {cause}") from None

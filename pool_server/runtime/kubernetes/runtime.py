@@ -5,9 +5,8 @@ import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from importlib.resources import files
-from typing import Any
 
-from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable, PoolError, PoolFull
+from pool_protocol.errors import BadRequest, ContainerLost, EngineUnavailable, PoolFull
 from pool_server.config.kubernetes import KubernetesSettings
 from pool_server.runtime import (
     POOL_LABEL,
@@ -20,9 +19,10 @@ from pool_server.runtime import (
     Stream,
     require,
 )
+from pool_server.runtime.kubernetes.admission import why_not_created
 from pool_server.runtime.kubernetes.api import CALL_SECONDS, Api, Refusal
 from pool_server.runtime.kubernetes.manifest import CONTAINER, pod_manifest, pool_label
-from pool_server.runtime.kubernetes.network import POLICY_NAMES, policy_as_owner, require_enforced
+from pool_server.runtime.kubernetes.network import POLICY_NAMES, Networks
 from pool_server.runtime.kubernetes.status import CANNOT_EXECUTE, Pod, read_pod
 from pool_server.runtime.kubernetes.stream import BUFFER_BYTES, PROTOCOL, ExecStream
 from pool_server.runtime.kubernetes.watch import PODS, PodWatch
@@ -36,8 +36,8 @@ REMOVE_SECONDS = 30
 STATUS_LAG_SECONDS = 15
 """How long a node may take to report that a container has stopped."""
 RECHECK_SECONDS = 2
-_DYING = (137, 255)  # What an exec may exit with while its pod is being stopped.
 """How long to wait for news of a pod before looking at the clock, and at the watch's health."""
+_DYING = (137, 255)  # What an exec may exit with while its pod is being stopped.
 
 
 class KubernetesRuntime:
@@ -50,6 +50,7 @@ class KubernetesRuntime:
         self._settings = settings
         self._pool = pool_label(pool_name)
         self._api = Api(settings)
+        self.networks = Networks(self._api, self._pool)
         self._watch = PodWatch(self._api, f"{POOL_LABEL}={self._pool}")
         self._streams: set[ExecStream] = set()
         # Broken streams by pod. A status says "running" for seconds after a kill, and whoever
@@ -69,7 +70,8 @@ class KubernetesRuntime:
     async def create(self, name: str, spec: ContainerSpec, main: Sequence[str]) -> ContainerState:
         manifest = pod_manifest(name, spec, main, settings=self._settings, pool=self._pool)
         if filtered := spec.network in POLICY_NAMES:
-            manifest["metadata"]["ownerReferences"] = [await self.policy(spec.network)]
+            owner = await self.networks.policy_as_owner(spec.network)
+            manifest["metadata"]["ownerReferences"] = [owner]
         deadline = time.monotonic() + self._settings.kube_schedule_timeout
         while True:
             try:
@@ -77,24 +79,27 @@ class KubernetesRuntime:
                 break
             except Refusal as refusal:
                 # A used-up quota frees itself as leases end, as a full node does.
-                error = _why_not_created(refusal)
+                error = why_not_created(refusal)
                 if not isinstance(error, PoolFull) or time.monotonic() > deadline:
                     raise error from None
             await asyncio.sleep(RECHECK_SECONDS)
         state = await self._started(name)
         if filtered and self._settings.kube_network_probe:
-            await require_enforced(
-                spec.network,
-                await self._api.own_address(),
-                lambda argv: self.open_stream(name, argv, None),
+            await self.networks.require_enforced(
+                spec.network, lambda argv: self.open_stream(name, argv, None)
             )
         return state
 
     async def narrow(self, name: str, network: str, allow: Sequence[str]) -> None:
         require(self, Ability.ALLOW, "narrow")
 
-    async def policy(self, network: str) -> dict[str, Any]:
-        return await policy_as_owner(self._api, network)
+    async def rehearse(self, spec: ContainerSpec) -> None:
+        """Raise what the API server would say to such a pod, and make none."""
+        pod = pod_manifest("swe-pool-trial", spec, (), settings=self._settings, pool=self._pool)
+        try:
+            await self._api.call("POST", PODS, {"dryRun": "All"}, pod)
+        except Refusal as refusal:
+            raise why_not_created(refusal) from None
 
     async def remove(self, name: str) -> None:
         # A dead node never confirms the first. If it returns, it stops the pods that it lacks.
@@ -263,12 +268,3 @@ async def _read_to_mark(stream: ExecStream) -> str | None:
             return None
         said = (said + data)[-BUFFER_BYTES:]
     return said.decode(errors="replace").strip()[-1000:]
-
-
-def _why_not_created(refusal: Refusal) -> PoolError:
-    if "exceeded quota" in refusal.message:
-        return PoolFull(f"the namespace's quota is used up: {refusal.message}")
-    # The second is a LimitRange: "maximum memory usage per Container is...".
-    if refusal.reason in ("Invalid", "BadRequest") or " usage per " in refusal.message:
-        return BadRequest(str(refusal))
-    return refusal

@@ -1,4 +1,4 @@
-"""The one-node cluster of tests/kubernetes/cluster.sh, under the shipped role."""
+"""The cluster of tests/kubernetes/cluster.sh, under the shipped role."""
 
 from contextlib import contextmanager
 from pathlib import Path
