@@ -16,10 +16,11 @@ PYTEST = python -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfil
 SHELL_FILES = .ci/run $(shell find . -name '*.sh' -not -path './.*' -not -path './$(VENV)/*')
 
 .PHONY: help demo install test test-all test-kubernetes test-podman serve lint format bench chaos \
+	test-kubernetes-quick test-deploy \
 	test-adapters images constraints micromamba plain-image
 
 help:
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-21s %s\n", $$1, $$2 }' Makefile
 
 demo: $(VENV)/.core ## Run a few whole episodes on a pool of its own
 	@scripts/need.sh demo
@@ -33,9 +34,17 @@ test: ## Install, build the test images and run the tests
 test-all: images ## The same, with the slow tests
 	@$(PREPARED) "test test-all" $(PYTEST) $(ARGS)
 
-test-kubernetes: images ## Test the Kubernetes runtime on a one-node cluster of its own (needs root)
+test-kubernetes: images ## Test the Kubernetes runtime on a cluster of its own (needs root)
 	@$(PREPARED) test tests/kubernetes/cluster.sh run \
 		python -m pytest tests/kubernetes tests/conformance --runtime kubernetes $(ARGS)
+
+test-kubernetes-quick: ## The part of that which CI runs
+	@$(PREPARED) test tests/kubernetes/cluster.sh run python -m pytest -m 'not slow' \
+		tests/kubernetes $(patsubst %,tests/conformance/test_%.py,commands images networks) \
+		--runtime kubernetes $(ARGS)
+
+test-deploy: ## Run the systemd unit, TLS and the dashboard's queries for real (needs root)
+	@$(PREPARED) "test test-deploy" python -m pytest tests/deploy/live $(ARGS)
 
 test-podman: ## Put Podman through the conformance suite (needs root)
 	@$(PREPARED) "test test-podman" python -m pytest tests/conformance --runtime podman $(ARGS)

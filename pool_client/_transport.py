@@ -251,6 +251,8 @@ class Transport:
     def _no_reply(self, call: Call, failure: Exception) -> tuple[PoolError, bool]:
         cause = str(failure) or ("timed out" if isinstance(failure, TimeoutError) else "hung up")
         message = f"no reply to {call.path} from the pool at {self.endpoint.url}: {cause}"
+        if isinstance(failure, aiohttp.ClientConnectorCertificateError):
+            message += ". To trust a private authority, name its certificate in SSL_CERT_FILE"
         if isinstance(failure, aiohttp.ClientSSLError):
             return PoolError(self.endpoint.redact(message)), False
         if isinstance(failure, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):

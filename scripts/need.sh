@@ -17,6 +17,7 @@ done <"$scripts/apt-packages.txt"
 ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
 
 # Debian starts a server that it installs. The tests start their own, so stop one that we brought.
-if [[ " ${missing[*]:-} " == *" prometheus "* && -d /run/systemd/system ]]; then
-    systemctl disable --now --quiet prometheus
+if [[ -d /run/systemd/system ]]; then
+    [[ " ${missing[*]:-} " != *" prometheus "* ]] || systemctl disable --now --quiet prometheus
+    [[ " ${missing[*]:-} " != *" nginx"* ]] || systemctl disable --now --quiet nginx
 fi

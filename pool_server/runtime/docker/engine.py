@@ -53,6 +53,15 @@ class Endpoint:
     tls: ssl.SSLContext | None = None
 
 
+class _Client(docker.APIClient):
+    """A proxy or a CA bundle that is set for the web must not come between us and the engine.
+
+    The constructor already asks for the engine's version, so afterwards is too late to say so.
+    """
+
+    trust_env = property(lambda _: False, lambda *_: None)
+
+
 class Engine:
     def __init__(self, host: str | None) -> None:
         self.host = host or os.environ.get("DOCKER_HOST") or DEFAULT_HOST
@@ -81,6 +90,11 @@ class Engine:
     def unreachable(self, error: BaseException) -> EngineUnavailable:
         while cause := error.__cause__ or error.__context__:
             error = cause
+        if isinstance(error, ssl.SSLError) and "CERTIFICATE" in str(error):
+            return EngineUnavailable(
+                f"TLS with the container engine at {self.host} failed ({error}): check ca.pem, "
+                "cert.pem and key.pem in DOCKER_CERT_PATH"
+            )
         return EngineUnavailable(
             f"the container engine at {self.host} does not answer ({error or 'timed out'}): "
             "start it, or name another with --docker-host"
@@ -106,10 +120,9 @@ class Engine:
 
     def _connect(self, lane: Lane) -> docker.APIClient:
         threads, timeout = lane.value
-        client = docker.APIClient(
+        client = _Client(
             self.host, self.api_version, timeout, tls=self._tls or False, max_pool_size=threads
         )
-        client.trust_env = False  # An HTTP proxy must not stand between us and the engine.
         if self.endpoint.path:
             _share_connections(client)
         self.api_version = client.api_version
