@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, BinaryIO, Self
+from dataclasses import replace
 from urllib.parse import quote
 
 from pool_client import _background, _connections, _export
@@ -152,12 +153,21 @@ class Pool:
         params: Mapping[str, str] | None = None,
         key: str | None = None,
         timeout: float | None = None,
+        tries: int = 1,
+        patience: float | None = None,
     ) -> dict[str, Any]:
         """Call any JSON route, with the credentials, retries and errors of every other call.
 
         `key` replaces the Idempotency-Key made for the call, and `timeout` each try's deadline.
+        It is tried at least `tries` times, and `patience` replaces the pool's.
         """
         if not path.startswith("/"):
             raise ValueError(f"the path {path!r} must start with /")
-        call = Call(method.upper(), path, body, params, key, timeout)
-        return await self._transport.ask_json(call)
+        transport = self._transport
+        policy = Policy(transport.policy.patience if patience is None else patience, tries)
+        if not policy.patience:  # The few tries are all that there is, so spread them out.
+            policy = replace(policy, first_pause=1.0)
+        call = Call(method.upper(), path, body, params, key, timeout, policy)
+        if call.operation and call.operation.repeat is op.Repeat.GRANT and not key:
+            return await transport.acquire(call, transport.ask_json)
+        return await transport.ask_json(call)

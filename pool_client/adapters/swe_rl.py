@@ -6,11 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from pool_client import _background
-from pool_client._endpoint import DEFAULT_URL, Endpoint
-from pool_client._pool import PATIENCE, SLACK
-from pool_client._retry import Policy
-from pool_client._transport import Call, Transport
+from pool_client import Pool
+from pool_client.toolkit import DEFAULT_URL, in_background, release
 from pool_protocol.fields import DEFAULT_CWD
 from pool_protocol.wire import task_id
 
@@ -30,10 +27,9 @@ def _setting(name: str, kind: Callable[[str], N], default: N) -> N:
         raise ValueError(f"{name} must be a number such as {default}, not {text!r}") from None
 
 
-def _policy(tries: int, default: int) -> Policy:
-    if tries < default:  # Somebody wants to hear of failures early.
-        return Policy(patience=0, tries=tries, first_pause=1.0)
-    return Policy(PATIENCE, tries)
+def _retries(tries: int, default: int) -> dict[str, Any]:
+    # With fewer than usual, somebody wants to hear of failures early.
+    return {"tries": tries, "patience": 0 if tries < default else None}
 
 
 class SweEnvClient:
@@ -57,20 +53,34 @@ class SweEnvClient:
     @base_url.setter
     def base_url(self, url: str) -> None:
         trust = os.environ.get("SWE_ENV_HTTP_TRUST_ENV", "").lower() in ("1", "true", "yes", "on")
-        self._transport = Transport(Endpoint(url, None), Policy(PATIENCE), SLACK, trust)
+        self._pool = Pool(url, trust_env=trust)
         self._base_url = url.rstrip("/")
 
     def __repr__(self) -> str:
-        return f"SweEnvClient({self._transport.endpoint.url!r})"
+        return f"SweEnvClient({self._pool.url!r})"
 
     async def allocate(self, image: str, instance_id: str = "") -> dict[str, Any]:
         """Lease a container. The reply has `lease_id`, `container_id` and `node_url`."""
-        call = self._call("/allocate", image=image, instance_id=instance_id)
         lane = None if task_id(str(instance_id)) == str(instance_id) else "for evaluations"
-        return await self._transport.acquire(call, lambda call: self._send(call, lane))
+        granted: dict[str, Any] = {}
+
+        async def ask() -> None:
+            body = {"image": image, "instance_id": instance_id}
+            granted.update(await self._in_lane("/allocate", body, self._usual(), lane))
+
+        async def give_back() -> None:
+            if granted:  # Until then, it is the request that closes the lease.
+                await self.close(granted["lease_id"])
+
+        try:
+            await in_background(ask())
+        except asyncio.CancelledError:
+            await release(give_back())
+            raise
+        return granted
 
     async def heartbeat(self, lease_id: str) -> None:
-        await self._send(self._call("/heartbeat", lease_id=lease_id))
+        await self._send("/heartbeat", lease_id=lease_id)
 
     async def exec(
         self,
@@ -82,14 +92,12 @@ class SweEnvClient:
     ) -> dict[str, Any]:
         """Run a command. The reply has `returncode` and `output`."""
         return await self._send(
-            self._call(
-                "/exec", lease_id=lease_id, command=command, cwd=cwd, timeout=timeout, env=env or {}
-            )
+            "/exec", lease_id=lease_id, command=command, cwd=cwd, timeout=timeout, env=env or {}
         )
 
     async def diff(self, lease_id: str, cwd: str = DEFAULT_CWD) -> str:
         """A patch of all that has changed in the repository since it was leased."""
-        reply = await self._send(self._call("/diff", lease_id=lease_id, cwd=cwd))
+        reply = await self._send("/diff", lease_id=lease_id, cwd=cwd)
         return str(reply.get("patch", ""))
 
     async def evaluate(
@@ -108,24 +116,25 @@ class SweEnvClient:
             "cwd": cwd,
             "timeout": timeout,
         }
-        policy = _policy(self.evaluate_max_retries, _EVALUATE_TRIES)
-        return await self._send(Call("POST", "/evaluate", body, policy=policy))
+        retries = _retries(self.evaluate_max_retries, _EVALUATE_TRIES)
+        return await in_background(self._in_lane("/evaluate", body, retries))
 
     async def close(self, lease_id: str) -> None:
         """End a lease. It is no error if it has ended already."""
-        await self._send(self._call("/close", lease_id=lease_id))
+        await self._send("/close", lease_id=lease_id)
 
-    def _call(self, path: str, **body: Any) -> Call:
-        policy = _policy(self.default_max_retries, _TRIES)
-        return Call("POST", path, body, deadline=self._deadline, policy=policy)
+    def _usual(self) -> dict[str, Any]:
+        return _retries(self.default_max_retries, _TRIES) | {"timeout": self._deadline}
 
-    async def _send(self, call: Call, lane: str | None = None) -> dict[str, Any]:
+    async def _send(self, path: str, **body: Any) -> dict[str, Any]:
+        return await in_background(self._in_lane(path, body, self._usual()))
+
+    async def _in_lane(
+        self, path: str, body: dict[str, Any], options: dict[str, Any], lane: str | None = None
+    ) -> dict[str, Any]:
         # The limit on connections is for each kind of call, so long calls starve no others.
-        async def in_lane() -> dict[str, Any]:
-            name = (os.getpid(), id(self), lane or call.path)
-            if (slots := _lanes.get(name)) is None:
-                slots = _lanes[name] = asyncio.Semaphore(self._lane_width)
-            async with slots:
-                return await self._transport.ask_json(call)
-
-        return await _background.call(in_lane())
+        name = (os.getpid(), id(self), lane or path)
+        if (slots := _lanes.get(name)) is None:
+            slots = _lanes[name] = asyncio.Semaphore(self._lane_width)
+        async with slots:
+            return await self._pool.request("POST", path, body, **options)

@@ -7,12 +7,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from pool_client._background import block_on
-from pool_client._owned import OwnedLease
-from pool_client._pool import Pool
-from pool_protocol.errors import BadRequest, PoolError
+from pool_client import BadRequest, ExecResult, PoolError, SyncPool
 from pool_protocol.fields import Variables
-from pool_protocol.wire import AllocateRequest, ExecResult
+from pool_protocol.wire import AllocateRequest
 
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _BASH = (["bash", "-c"], ["bash", "-lc"])
@@ -64,10 +61,8 @@ class PoolEnvironment:
         )
         if self.config.cwd == "/":
             del options["cwd"]
-        self._lease = block_on(
-            OwnedLease.take(Pool(url, token).lease(self.config.image, **options))
-        )
-        self.lease_id = self._lease.box.lease_id
+        self._box = SyncPool(url, token).open(self.config.image, **options)
+        self.lease_id = self._box.lease_id
         try:
             self._make_cwd()
         except BaseException:
@@ -90,14 +85,12 @@ class PoolEnvironment:
         forwarded = {name: os.environ[name] for name in config.forward_env if name in os.environ}
         timeout = timeout or config.timeout
         try:
-            result = block_on(
-                self._lease.box.exec(
-                    command,
-                    cwd=cwd or config.cwd,
-                    timeout=timeout,
-                    env=forwarded | config.env,
-                    streams="separate",
-                )
+            result = self._box.exec(
+                command,
+                cwd=cwd or config.cwd,
+                timeout=timeout,
+                env=forwarded | config.env,
+                streams="separate",
             )
         except BadRequest as error:  # The agent's doing: a NUL in its command, its folder removed.
             return _failure("", type(error).__name__, str(error))
@@ -121,13 +114,11 @@ class PoolEnvironment:
         return {"info": {"config": config, "lease_id": self.lease_id}}
 
     def cleanup(self) -> None:
-        block_on(self._lease.release())
+        self._box.close()
 
     def _make_cwd(self) -> None:
         """As `docker run -w` does. Without it every command would fail, as if by the agent."""
-        made = block_on(
-            self._lease.box.exec(f"mkdir -p -- {shlex.quote(self.config.cwd)}", cwd="/")
-        )
+        made = self._box.exec(["mkdir", "-p", "--", self.config.cwd], cwd="/")
         if made.returncode:
             raise BadRequest(f"environment.cwd: {made.output.strip()}")
 

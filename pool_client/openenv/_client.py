@@ -12,12 +12,10 @@ from typing import Any, Generic, Self, TypeVar, get_args, get_origin
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from pool_client import _background
-from pool_client._endpoint import Endpoint
-from pool_client._owned import OwnedLease
-from pool_client._pool import Pool
-from pool_client.openenv._provider import CONTAINER_PORT, host
+from pool_client import Box, Pool
+from pool_client.openenv._provider import CONTAINER_PORT
 from pool_client.openenv._socket import Session
+from pool_client.toolkit import Endpoint, block_on, in_background, release, release_later
 from pool_protocol.errors import PoolError
 from pool_protocol.openenv import SweAction, SweObservation, SweState
 
@@ -62,9 +60,10 @@ class EnvClient(Generic[A, V, S]):
         """Host a server image on a pool, until the client is closed."""
         options["port"] = options.get("port") or container_port
         options["env"] = {**(options.get("env") or {}), **(env_vars or {})}
-        lease, url = await _background.call(host((pool or Pool()).lease(image, **options)))
-        client = cls(url, "", message_timeout_s=message_timeout_s)
-        client._lease = lease
+        box = await (pool or Pool()).open(image, **options)
+        assert box.url
+        client = cls(box.url, "", message_timeout_s=message_timeout_s)
+        client._box = box
         return client
 
     @classmethod
@@ -83,31 +82,29 @@ class EnvClient(Generic[A, V, S]):
         return SyncEnvClient(self)
 
     async def reset(self, **options: Any) -> StepResult[V]:
-        return self._result(await _background.call(self._session.ask("reset", options)))
+        return self._result(await in_background(self._session.ask("reset", options)))
 
     async def step(self, action: A | Mapping[str, Any]) -> StepResult[V]:
         data = to_jsonable_python(dict(action) if isinstance(action, Mapping) else action)
-        return self._result(await _background.call(self._session.ask("step", data)))
+        return self._result(await in_background(self._session.ask("step", data)))
 
     async def state(self) -> S:
-        data = await _background.call(self._session.ask("state"))
+        data = await in_background(self._session.ask("state"))
         state: S = self._readers()[1].validate_python(data)
         return state
 
     async def close(self) -> None:
         """End the episode, and the lease of a hosted server."""
-        await _background.release(self._close())
+        await release(self._close())
 
     def _begin(self, endpoint: Endpoint, timeout: float | None) -> None:
         self._session = Session(endpoint, timeout)
-        self._lease: OwnedLease | None = None
+        self._box: Box | None = None
         # An open socket holds its lease, so one that is forgotten must close.
         weakref.finalize(self, _close_later, self._session)
 
     async def _close(self) -> None:
-        await asyncio.gather(
-            self._session.close(), *([self._lease.release()] if self._lease else [])
-        )
+        await asyncio.gather(self._session.close(), *([self._box.close()] if self._box else []))
 
     @classmethod
     @cache
@@ -156,19 +153,19 @@ class SyncEnvClient(Generic[A, V, S]):
         self.close()
 
     def reset(self, **options: Any) -> StepResult[V]:
-        return _background.block_on(self._twin.reset(**options))
+        return block_on(self._twin.reset(**options))
 
     def step(self, action: A | Mapping[str, Any]) -> StepResult[V]:
-        return _background.block_on(self._twin.step(action))
+        return block_on(self._twin.step(action))
 
     def state(self) -> S:
-        return _background.block_on(self._twin.state())
+        return block_on(self._twin.state())
 
     def close(self) -> None:
-        _background.block_on(self._twin.close())
+        block_on(self._twin.close())
 
 
 def _close_later(session: Session) -> None:
     if session.is_open:
         with suppress(PoolError, SystemExit):  # The process is exiting.
-            _background.release_later(session.close())
+            release_later(session.close())

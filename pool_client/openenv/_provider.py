@@ -2,15 +2,13 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from typing import Any, Self
 
 import aiohttp
 
-from pool_client._background import block_on
-from pool_client._box import Box
-from pool_client._owned import OwnedLease
-from pool_client._pool import Pool
+from pool_client import SyncBox, SyncPool
+from pool_client.toolkit import block_on
 from pool_protocol.wire import AllocateRequest
 
 CONTAINER_PORT = 8000
@@ -31,11 +29,11 @@ class PoolProvider:
         container_port: int = CONTAINER_PORT,
         **options: Any,
     ) -> None:
-        self._pool = Pool(url, token)
+        self._pool = SyncPool(url, token)
         self._image = image
         self._options = {**options, "port": options.get("port") or container_port}
         self._pool.lease(image, **options)  # Refuses a misspelt option now, and leases nothing.
-        self._lease: OwnedLease | None = None
+        self._box: SyncBox | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -57,15 +55,16 @@ class PoolProvider:
         """
         if not (image := image or self._image):
             raise ValueError("name the image, here or as PoolProvider(image=...)")
-        if self._lease:
+        if self._box:
             raise RuntimeError("this provider already runs a server: make one for each client")
         chosen = self._options | {
             name: value for name, value in options.items() if name in AllocateRequest.model_fields
         }
         chosen["port"] = options.get("container_port") or chosen["port"]
         chosen["env"] = {**(chosen.get("env") or {}), **(env_vars or {})}
-        self._lease, url = block_on(host(self._pool.lease(image, **chosen)))
-        return url
+        self._box = self._pool.open(image, **chosen)
+        assert self._box.url
+        return self._box.url
 
     def wait_for_ready(self, base_url: str, timeout_s: float = 30.0) -> None:
         """The pool has waited already, so this is one request unless the server has since died."""
@@ -76,18 +75,12 @@ class PoolProvider:
             raise
 
     def stop_container(self) -> None:
-        lease, self._lease = self._lease, None
-        if lease:
-            block_on(lease.release())
+        box, self._box = self._box, None
+        if box:
+            box.close()
 
     def close(self) -> None:
         self.stop_container()
-
-
-async def host(hold: AbstractAsyncContextManager[Box]) -> tuple[OwnedLease, str]:
-    lease = await OwnedLease.take(hold)
-    assert lease.box.url
-    return lease, lease.box.url
 
 
 async def _until_healthy(base_url: str, seconds: float) -> None:

@@ -9,8 +9,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from pool_client._endpoint import Endpoint
-from pool_client._retry import CONNECT_TIMEOUT
+from pool_client.toolkit import CONNECT_TIMEOUT, Endpoint
 from pool_protocol.errors import ERRORS_BY_CODE, PoolError, PoolUnreachable
 
 _LARGEST_MESSAGE = 100 << 20

@@ -17,28 +17,37 @@ from pool_protocol.operations import JSON
 from pool_server.pool.calls import Encoded
 
 M = TypeVar("M", bound=BaseModel)
+MAX_UPLOAD = web.AppKey("max_upload", int)
 _LARGE = 1 << 20
 _PIECE = 1 << 17
 
 
 def body_pieces(request: web.Request) -> AsyncIterator[bytes]:
     """The body as it comes. One past the limit is refused here, before any work begins."""
-    if (request.content_length or 0) > request.client_max_size:
-        raise _too_large(request)
-    return _counted_pieces(request)
+    return _limited(request, request.client_max_size, "--max-body")
 
 
-def _too_large(request: web.Request) -> TooLarge:
-    limit = request.client_max_size
-    return TooLarge(f"the body is past this pool's limit of {limit} bytes (--max-body)")
+def upload_pieces(request: web.Request) -> AsyncIterator[bytes]:
+    """The same, for a body that is never held in memory."""
+    return _limited(request, request.app[MAX_UPLOAD], "--max-upload")
 
 
-async def _counted_pieces(request: web.Request) -> AsyncIterator[bytes]:
+def _limited(request: web.Request, limit: int, flag: str) -> AsyncIterator[bytes]:
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit, flag)
+    return _counted_pieces(request, limit, flag)
+
+
+def _too_large(limit: int, flag: str) -> TooLarge:
+    return TooLarge(f"the body is past this pool's limit of {limit} bytes ({flag})")
+
+
+async def _counted_pieces(request: web.Request, limit: int, flag: str) -> AsyncIterator[bytes]:
     size = 0
     try:
         while piece := await request.content.readany():
-            if (size := size + len(piece)) > request.client_max_size:
-                raise _too_large(request)
+            if (size := size + len(piece)) > limit:
+                raise _too_large(limit, flag)
             yield piece
     except (web.RequestPayloadError, ConnectionError) as error:
         raise BadRequest("the body is cut short or wrongly encoded") from error

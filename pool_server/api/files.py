@@ -13,7 +13,7 @@ from pool_protocol import operations as op
 from pool_protocol import wire
 from pool_protocol.errors import BadRequest
 from pool_server.api.binder import NODE, answer_once, handles, idempotency_key
-from pool_server.api.bodies import body_pieces, encode, json_response, parse
+from pool_server.api.bodies import encode, json_response, parse, upload_pieces
 from pool_server.api.middleware import REPLY_BEGUN
 from pool_server.pool.calls import Encoded
 from pool_server.pool.store import StateUnavailable
@@ -56,7 +56,7 @@ class _Spool:
     @classmethod
     async def of(cls, request: web.Request) -> Self:
         spool = cls()
-        async for piece in body_pieces(request):
+        async for piece in upload_pieces(request):
             try:
                 await asyncio.to_thread(spool._keep, piece)
             except OSError as error:
@@ -126,7 +126,7 @@ async def _upload(
     write: Callable[[AsyncIterable[bytes]], Awaitable[wire.Reply]],
 ) -> web.StreamResponse:
     if not idempotency_key(request):
-        return json_response(await write(body_pieces(request)))
+        return json_response(await write(upload_pieces(request)))
     # Under a key the write must outlive its connection, so the body is taken in whole first.
     spool = await _Spool.of(request)
     return await _once(request, asked, spool, lambda: write(spool))

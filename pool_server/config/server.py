@@ -57,7 +57,9 @@ class AccessSettings(Group):
     no_auth: CliToggleFlag[bool] = False
     """Let everyone in, even on an address that is not loopback."""
     max_body: Size = 64 << 20
-    """The largest request, and so the largest upload."""
+    """The largest request."""
+    max_upload: Size = 1 << 30
+    """The largest file, folder or input to a command, where that is more than `--max-body`."""
 
     @property
     def on_loopback(self) -> bool:

@@ -104,9 +104,11 @@ def test_mistakes_outside_the_body_are_json_too(server, http):
         assert named in complaint(http.post(f"{server.url}/exec", json=HARMLESS, headers=headers))
 
 
-@pytest.mark.parametrize("line", ["POST /exec", "PUT /files?lease_id=none&path=file"])
-def test_a_body_past_the_limit_is_refused_before_it_is_sent(server, line):
-    head = f"{line} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {LIMIT + 1}\r\n\r\n"
+@pytest.mark.parametrize(
+    ("line", "limit"), [("POST /exec", LIMIT), ("PUT /files?lease_id=none&path=file", 1 << 30)]
+)
+def test_a_body_past_the_limit_is_refused_before_it_is_sent(server, line, limit):
+    head = f"{line} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {limit + 1}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", server.port), 60) as connection:
         connection.sendall(head.encode())
         assert connection.recv(4096).startswith(b"HTTP/1.1 413")

@@ -36,7 +36,7 @@ def test_only_text_gets_the_profile_and_its_input_survives_a_changed_one(common_
     assert sh(common_box, "printenv MARK; cat", stdin=b"input") == "1\ninput"
 
 
-@pytest.mark.parametrize("mebibytes", [0, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("mebibytes", [0, pytest.param(70, marks=pytest.mark.slow)])
 def test_bytes_on_stdin_arrive_exactly(common_box, mebibytes):
     data = b"\n" + EVERY_BYTE + random.Random(0).randbytes(mebibytes << 20)
     assert sh(common_box, ["sha256sum"], stdin=data)[:64] == hashlib.sha256(data).hexdigest()

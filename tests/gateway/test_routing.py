@@ -36,7 +36,7 @@ def site(slim_image):
     urls = [node.url for node in nodes]
     env = {"SWE_POOL_TOKEN": TOKEN, "SWE_POOL_READ_TOKEN": READ_TOKEN}
     env["SWE_POOL_NODE_TOKEN"] = NODE_TOKEN
-    gateway = gateway_to(urls, "--max-body", "8m", "--max-queue", 2, env=env)
+    gateway = gateway_to(urls, "--max-body", "8m", "--max-upload", "8m", "--max-queue", 2, env=env)
     # The same nodes, listed another way, for callers with no token.
     twin = gateway_to([f"{url}/" for url in reversed(urls)], "--node-token", NODE_TOKEN)
     with together(*nodes, gateway, twin):
