@@ -16,6 +16,7 @@ from pool_server.config.node import MIN_MEMORY, ContainerSettings
 from pool_server.pool.blueprint import HIDE_FUTURE, Blueprint, Step
 from pool_server.pool.image_cache import ImageCache
 from pool_server.pool.images import Images
+from pool_server.pool.workdirs import Workdirs
 from pool_server.runtime import Ability, ContainerSpec, ImageInfo, Runtime, require
 from pool_server.runtime.network import require_reachable
 from pool_server.sandbox.history import Future
@@ -44,6 +45,7 @@ class Planner:
         images: Images,
         cache: ImageCache,
         build: Build,
+        workdirs: Workdirs,
     ) -> None:
         self._settings = settings
         self._runtime = runtime
@@ -51,6 +53,7 @@ class Planner:
         self._images = images
         self._cache = cache
         self._build = build
+        self._workdirs = workdirs
 
     @contextlib.asynccontextmanager
     async def plan(
@@ -94,8 +97,7 @@ class Planner:
                     info = await self._image(name, wanted, blueprint.spec)
                 blueprint = blueprint.on_image(info)
             if wanted.cwd == IMAGES_FOLDER:
-                require(self._runtime, Ability.IMAGES, "cwd (the task names no workdir)")
-                cwd = (info and info.workdir) or "/"
+                cwd = (info.workdir or "/") if info else await self._workdirs.of(blueprint, wait)
                 blueprint = replace(blueprint, cwd=cwd)
             # By id, so that a tag that moves changes nothing for a lease that has begun.
             same = {"image": blueprint.spec.image, "cwd": cwd, "env": None, "build": None}

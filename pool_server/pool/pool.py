@@ -32,6 +32,7 @@ from pool_server.pool.slots import Slots
 from pool_server.pool.spares import Spares
 from pool_server.pool.store import Store
 from pool_server.pool.terms import Phase, Terms
+from pool_server.pool.workdirs import Workdirs
 from pool_server.runtime import Ability, ImageInfo, Runtime, require
 from pool_server.sandbox.history import Future
 
@@ -58,7 +59,9 @@ class NodePool:
         self.spares = Spares(self.fleet, self.slots, settings, clock)
         self.leases = Leases(store, self.fleet, self._writes, clock)
         self.images = Images(runtime.images, store, settings, self._upkeep)
-        self.planner = Planner(settings, runtime, self.images, self.cache, self._build)
+        self.planner = Planner(
+            settings, runtime, self.images, self.cache, self._build, Workdirs(self.borrow)
+        )
         self.copies = asyncio.Semaphore(_MAX_COPIES)
         self._settings = settings
         self.draining = False

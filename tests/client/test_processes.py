@@ -158,3 +158,32 @@ def test_calls_work_after_the_main_thread_has_ended_and_in_exit_handlers(program
         atexit.register(lambda: print(box.exec("printf handler").output))
     """)
     assert printed.split() == ["thread", "handler"]
+
+
+@pytest.mark.slow
+def test_an_opened_lease_lasts_across_loops_until_it_is_closed_dropped_or_left(program, server):
+    lease_id = program("""
+        import asyncio, pickle, sys, time
+        from pool_client import LeaseNotFound, Pool, SyncPool
+
+        def has_ended(lease_id):
+            try:
+                SyncPool().attach(lease_id).heartbeat()
+            except LeaseNotFound:
+                return True
+
+        left = asyncio.run(Pool().open(sys.argv[2], ttl=4))
+        pickle.loads(pickle.dumps(left))
+        idle_until = time.monotonic() + 5
+
+        (closed := SyncPool().open(sys.argv[2])).close()
+        assert has_ended(closed.lease_id)
+        dropped = SyncPool().open(sys.argv[2]).lease_id
+        while not has_ended(dropped):
+            time.sleep(0.05)
+
+        time.sleep(max(0, idle_until - time.monotonic()))
+        assert asyncio.run(left.exec("echo hi")).output == "hi\\n"
+        print(left.lease_id)
+    """)
+    assert_released(server, lease_id)

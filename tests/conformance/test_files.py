@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from pool_client import (
+    IMAGES_FOLDER,
     BadRequest,
     FileNotFound,
     IsAFolder,
@@ -16,6 +17,7 @@ from pool_client import (
     TooLarge,
 )
 from tests.conformance.shell import sh
+from tests.support.frameworks import OWN_FOLDER
 
 EVERY_BYTE = bytes(range(256))
 
@@ -124,3 +126,16 @@ def test_files_and_programs_show_in_the_timeline(pool, common_box):
         ("file", "write /tmp/seen as nobody"),
         ("exec", "cat 'a b'"),
     ]
+
+
+def test_a_lease_can_have_the_images_own_folder_and_user_and_still_no_future(pool, derive):
+    with pool.lease(derive("own-folder", OWN_FOLDER), cwd=IMAGES_FOLDER) as box:
+        box.write_file("note", "")
+        assert sh(box, "echo $PWD; stat -c %U note") == "/app\nagent\n"
+        assert sh(box, ["git", "log", "--all", "--format=%s"]) == "Initial commit\n"
+        assert "b/note" in box.diff()
+
+
+def test_an_image_needs_neither_a_repository_nor_git(pool, derive):
+    with pool.lease(derive("bare", "RUN rm -r /testbed /usr/bin/git"), cwd=IMAGES_FOLDER) as box:
+        assert sh(box, ["pwd"]) == sh(box, "readlink /proc/1/cwd")

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pool_client import FileNotFound, Pool
+from pool_client import FileNotFound, PermissionDenied, Pool
 from tests.batch.kit import Gate
 from tests.gateway.kit import (
     PATCH,
@@ -227,7 +227,7 @@ async def test_evaluations_go_on_while_every_node_drains(caller):
     assert (await caller.evaluate())["resolved"]
 
 
-async def test_large_files_and_replies_pass_whole(caller, pool, slim_image):
+async def test_large_files_and_replies_pass_whole(caller, pool, slim_image, tmp_path):
     content = random.Random(0).randbytes(6 << 20)
     async with pool.lease(slim_image) as box:
         await box.write_file("a b&c=%2F.bin", content)
@@ -235,6 +235,12 @@ async def test_large_files_and_replies_pass_whole(caller, pool, slim_image):
         assert (await box.exec("yes é | head -n 1000000")).output == "é\n" * 1000000
         with pytest.raises(FileNotFound):
             await box.read_file("absent")
+        with pytest.raises(PermissionDenied):
+            await box.write_file("/etc/new", "", user="nobody", mode=0o600)
+        assert (await box.exec(["cmp", "a b&c=%2F.bin"], stdin=content)).returncode == 0
+        await box.download_folder(".", tmp_path)
+        await box.upload_folder(tmp_path, "/copy")
+        assert await box.read_file("/copy/a b&c=%2F.bin") == content
 
         async def endless():
             for _ in range(9):
