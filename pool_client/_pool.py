@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any, BinaryIO, Self
 from dataclasses import replace
+from typing import Any, BinaryIO, Self
 from urllib.parse import quote
 
 from pool_client import _background, _connections, _export
