@@ -31,6 +31,7 @@ class GradingOptions:
     network: str | None = None
     memory: int | None = None
     cpus: float | None = None
+    disk: int | None = None
 
     @property
     def given(self) -> dict[str, Any]:

@@ -151,6 +151,10 @@ class _GradingCommand(_DatasetCommand):
         float | None,
         _grading(min=0.01, metavar="N", callback=_finite, help="The cores of each evaluation."),
     ] = None
+    disk: Annotated[
+        int | None,
+        _grading(parser=_size, metavar="SIZE", help="What each evaluation may write, such as 20g."),
+    ] = None
     workers: Annotated[
         int | None,
         _running(

@@ -52,6 +52,8 @@ class ContainerOptions(Request):
     """Seconds from a lease's start after which it runs no command, and can only be graded."""
     memory: Size | None = None
     cpus: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
+    disk: Size | None = None
+    """What the container may write. One that reaches it is removed."""
     setup: Text | None = None
     hide_future: bool | None = None
     prepare: Text | None = None

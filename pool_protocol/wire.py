@@ -270,6 +270,8 @@ class ExecResult(Reply):
     timed_out: bool = False
     truncated: bool = False
     oom_killed: bool = False
+    out_of_disk: bool = False
+    """The lease has reached its `disk`. Its container is gone, and `submit` gives `forfeited`."""
     duration: float = 0.0
 
 

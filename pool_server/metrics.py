@@ -91,6 +91,11 @@ ENGINE_ERRORS = counter(
     call=("ping", "create", "remove", "list", "images"),
 )
 ORPHANS = counter("orphans_removed", "Containers found with this pool's label and no owner")
+DISK_EVICTIONS = counter(
+    "disk_evictions",
+    "Containers removed at their disk limit, or the node's",
+    cause=("limit", "node"),
+)
 REPLAYS = counter("replays", "Repeated calls that were answered without running again")
 RECORDS_DROPPED = counter("records_dropped", "Entries left out of records: a full or slow disk")
 LOG_LINES_DROPPED = counter("log_lines_dropped", "Log lines dropped because stderr was too slow")

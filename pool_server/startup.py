@@ -145,6 +145,7 @@ def _assemble(settings: Settings, pool: NodePool, tasks: Tasks) -> Node:
 def _grading_defaults(settings: Settings) -> dict[str, Any]:
     """Under the names of the request's fields, where a request can override them."""
     names = {*GradingSettings.model_fields, *RuntimeSettings.model_fields}
+    names |= settings.model_fields_set & {"disk"}  # So that results from before it stay good.
     return settings.model_dump(include=names | {"memory", "cpus", "runtime", "oci_runtime"}) | {
         "network": settings.eval_network,
         # The values may be secrets, and the read-only token shows this.

@@ -32,6 +32,7 @@ class PoolEnvironmentConfig(BaseModel):
     allow: list[str] | None = None
     memory: int | str | None = None
     cpus: float | None = None
+    disk: int | str | None = None
     setup: str | None = None
     hide_future: bool | None = None
     run: str | None = None

@@ -14,6 +14,7 @@ from pool_server.config.group import Group, Words, items
 from pool_server.config.server import MEMORY, QueueSettings
 
 MIN_MEMORY = 32 << 20
+MIN_DISK = 16 << 20
 
 
 def _variables(value: Any) -> Any:
@@ -47,6 +48,7 @@ def _state_dir() -> Path:
 Network = Annotated[str, Field(min_length=1), AfterValidator(_isolated)]
 Networks = Annotated[list[Network], NoDecode, BeforeValidator(items)]
 Memory = Annotated[Size, Field(ge=MIN_MEMORY)]
+DiskSize = Annotated[Size, Field(ge=MIN_DISK, le=1 << 50)]
 Cpus = Annotated[float, Field(ge=0.01, allow_inf_nan=False)]
 
 
@@ -95,9 +97,13 @@ class ContainerSettings(Group):
     max_memory: Memory | None = None
     """The most that a request may ask for. Default: the same as `--memory`."""
     cpus: Cpus = 4
-    """A container's CPU limit, in cores."""
+    """A container's CPU limit, in cores. It sees no more than that."""
     max_cpus: Cpus | None = None
     """The most that a request may ask for. Default: the same as `--cpus`."""
+    disk: DiskSize = 10 << 30
+    """What a container may write. Default: 10g, or a quarter of a smaller disk."""
+    max_disk: DiskSize | None = None
+    """The most that a request may ask for. Default: no limit."""
     hide_future: bool = True
     """Remove later git history from a rollout's container, unless the request says otherwise."""
     parser_image: ImageName = "python:3.12-slim"

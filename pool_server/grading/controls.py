@@ -16,6 +16,7 @@ from pool_server.grading.confirm.reruns import References, Rerun, RerunResult
 from pool_server.grading.confirming import RunAside
 from pool_server.grading.source import FreshContainers
 from pool_server.grading.submission import Submission, submit_gold
+from pool_server.sandbox.sandbox import FilledTheNode
 
 _CURE = "Send FAIL_TO_PASS and PASS_TO_PASS, or give the pool the task with --tasks"
 # A script's trace, and git's words as it puts the tests in place, name files that never ran.
@@ -45,6 +46,12 @@ class Controls:
                 f"{_CURE}, or end the script with a test that fails until the bug is fixed. "
                 "allow_empty_patch=True grades by it all the same"
             )
+
+    async def require_room_for_the_task(self, task: Task, source: FreshContainers) -> None:
+        """After a run that filled the node within its limit, which any run of the task may do."""
+        _, control = await self.run_aside(task.verifier, await submit_gold(task), source, False)
+        if isinstance(control.crash, FilledTheNode):
+            raise control.crash.as_refusal()
 
     async def discount_a_stale_build(
         self, task: Task, source: FreshContainers, score: Score

@@ -20,6 +20,7 @@ from pool_server.grading.scorers import Scorers
 from pool_server.grading.source import FreshContainers, Source
 from pool_server.grading.state import InPlace, grade_state
 from pool_server.grading.submission import Submission
+from pool_server.sandbox.sandbox import FilledTheNode
 
 log = structlog.get_logger()
 _LOGGED = {"outcome", "graded_by", "evaluation_id"}
@@ -49,6 +50,8 @@ class Grader:
                 score = await (trial.run(source) if source else trial.reject(submission.rejection))
             if trial.sandbox_denied and isinstance(source, FreshContainers):
                 await self._controls.require_its_capabilities(task, source)
+            if isinstance(trial.crash, FilledTheNode) and isinstance(source, FreshContainers):
+                await self._controls.require_room_for_the_task(task, source)
             if controlled:
                 await self._controls.require_that_it_could_pass(task, controlled, score)
                 score = await self._controls.discount_a_stale_build(task, controlled, score)

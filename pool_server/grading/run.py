@@ -77,6 +77,7 @@ class Trial:
         """How long the script ran."""
         self.sandbox_denied = False
         """The run failed, and its log says that it lacked a capability."""
+        self.crash: Exception | None = None
 
     async def run(self, source: Source) -> Score:
         """The one retry loop. Only a run that dies from inside twice is the patch's own doing."""
@@ -118,7 +119,7 @@ class Trial:
                     await place.tree(user), patch, verifier, place.cwd, protect=protect
                 )
             except PatchRejected as rejection:
-                await sandbox.prove_alive()
+                await place.vouch_for_a_failure()
                 return await self.reject(str(rejection))
         probe = Probe(sandbox, user) if self._watched else None
         if probe:
@@ -138,11 +139,11 @@ class Trial:
             self.seconds = time.monotonic() - began
         killed = run.status == KILLED and not run.timed_out
         if self._verifier.own_parser and not (killed or run.timed_out):
-            await sandbox.prove_alive()
+            await place.vouch_for_a_failure()
             return _Unparsed(run, sandbox.oom_kills > oom_kills)
         if not killed and (score := await self._score(run)).outcome is Outcome.RESOLVED:
             return score
-        await sandbox.prove_alive()
+        await place.vouch_for_a_failure()
         # Scripts carry on past a killed test, and the memory that ran out may be the machine's.
         if sandbox.oom_kills > oom_kills:
             raise DiedInside("it ran out of memory")
@@ -206,6 +207,7 @@ class Trial:
         return score
 
     async def _crashed(self, cause: Exception) -> Score:
+        self.crash = cause
         if not await asyncio.to_thread(self._logs.path(self._log_id).exists):
             await self.reject(str(cause))  # It died before the script began, and needs a log.
         cut_short = Run(log=self._logs.path(self._log_id), status=KILLED, timed_out=True)

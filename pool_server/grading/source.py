@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Protocol, Self, TypeVar
 
-from pool_protocol.errors import OutcomeUnknown
+from pool_protocol.errors import ContainerLost, OutcomeUnknown
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.fleet import Container
 from pool_server.pool.pool import NodePool
@@ -26,6 +26,7 @@ class Workplace:
         self._pool = pool
         self._key, self._leased_cwd = container.cache_key, container.blueprint.cwd
         self._failed_pings = pool.health.failed_pings
+        self._times_full = pool.disk.times_full
         self.sandbox: Sandbox = container.sandbox
         self.cwd = posixpath.normpath(posixpath.join(self._leased_cwd, cwd))
         self.env = env
@@ -50,6 +51,12 @@ class Workplace:
         return Tree(
             self.sandbox, base or await cache.learn_base(self._key, self.cwd, self.sandbox), user
         )
+
+    async def vouch_for_a_failure(self) -> None:
+        """Raises if the container has not outlived the failure, or its writes may have failed."""
+        await self.sandbox.prove_alive()
+        if self._pool.disk.times_full != self._times_full:
+            raise ContainerLost("the node's disk was full during the run")
 
     async def vouch_for_a_timeout(self) -> None:
         """Raises if a fault of ours may have made the script slow."""

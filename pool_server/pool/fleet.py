@@ -10,6 +10,7 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import structlog
 import tenacity
@@ -21,6 +22,7 @@ from pool_server.background import Background, outcome_of
 from pool_server.config.node import ContainerSettings
 from pool_server.config.server import CORES
 from pool_server.pool.blueprint import HIDE_FUTURE, Blueprint, Step
+from pool_server.pool.disk_watch import DiskWatch
 from pool_server.pool.gate import Gate, Urgency
 from pool_server.pool.image_cache import ImageCache
 from pool_server.pool.slots import Slots
@@ -30,7 +32,7 @@ from pool_server.sandbox.history import Future, hide_future
 from pool_server.sandbox.login import Login, capture_login, install_login
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.programs import MAIN_PROCESS
-from pool_server.sandbox.sandbox import Sandbox, Wrecked
+from pool_server.sandbox.sandbox import OutOfDisk, Sandbox, Wrecked
 
 log = structlog.get_logger()
 MAX_CREATES = min(max(4, CORES), 32)
@@ -42,7 +44,7 @@ class Container:
     def __init__(self, runtime: Runtime, name: str, blueprint: Blueprint | None) -> None:
         self.name = name
         self.blueprint = blueprint
-        self.sandbox = Sandbox(runtime, name)
+        self.sandbox = Sandbox(runtime, name, blueprint.spec.cores if blueprint else 0)
         self.state = ContainerState(name, id="", running=False)
         self.starting: asyncio.Task[None] | None = None
         self.urgency = Urgency.SPARE
@@ -79,11 +81,17 @@ class Container:
 
 class Fleet:
     def __init__(
-        self, runtime: Runtime, slots: Slots, cache: ImageCache, settings: ContainerSettings
+        self,
+        runtime: Runtime,
+        slots: Slots,
+        cache: ImageCache,
+        disk: DiskWatch,
+        settings: ContainerSettings,
     ) -> None:
         self._runtime = runtime
         self._slots = slots
         self._cache = cache
+        self._disk = disk
         self._settings = settings
         self._background = Background()
         # A runtime that paces itself mostly keeps us waiting, and one wait must hold up no other.
@@ -95,6 +103,7 @@ class Fleet:
         self.starting = 0
         self.on_change: Callable[[], None] = lambda: None
         """Called when a container has started, failed to, or gone."""
+        self.on_eviction: Callable[[Container], None] = lambda _: None
 
     def launch(
         self, blueprint: Blueprint, urgency: Urgency, replacing: Container | None = None
@@ -131,6 +140,9 @@ class Fleet:
         container.sandbox.exposed = True
         self._slots.occupy()
         self._note(container, state)
+        self._watch_disk(container, new=False)
+        if state.out_of_disk:
+            container.sandbox.evicted = OutOfDisk(state.reason)
         return container
 
     def discard(self, container: Container) -> None:
@@ -214,6 +226,8 @@ class Fleet:
             await self._remove(replacing)
         began = time.monotonic()
         main = () if blueprint.own_command else MAIN_PROCESS
+        await self._disk.sample()
+        self._watch_disk(container, new=True)
         if container.discarded:
             raise ContainerLost("the container was released")
         async with self._creates.passing(container):
@@ -240,6 +254,8 @@ class Fleet:
                     await self.run_step(container, step, blueprint.cwd, login)
                     container.script_seconds += time.monotonic() - began
             await self._learn(container, blueprint)
+        except OutOfDisk as error:
+            raise error.as_refusal() from None
         except Wrecked as error:  # By a script, for which no agent or patch may get the blame.
             raise ContainerLost(str(error)) from None
         container.sandbox.exposed = False
@@ -261,6 +277,17 @@ class Fleet:
         for result in await asyncio.gather(*work, return_exceptions=True):
             if isinstance(result, BaseException):
                 raise result
+
+    def _watch_disk(self, container: Container, *, new: bool) -> None:
+        def end(cause: ContainerLost) -> None:
+            container.sandbox.evicted = cause
+            if isinstance(cause, OutOfDisk):
+                container.state = replace(container.state, out_of_disk=True, reason=str(cause))
+                self.on_eviction(container)
+
+        limit = container.blueprint.spec.disk if container.blueprint else 0
+        self._disk.open(container.name, limit, lambda: container.sandbox.busy, end, new=new)
+        container.sandbox.after_a_job = partial(self._disk.settle, container.name)
 
     def _started(self, _: asyncio.Task[None]) -> None:
         self.starting -= 1
@@ -306,6 +333,7 @@ class Fleet:
                 async with self._removals:
                     await self._runtime.remove(container.name)
         del self.containers[container.name]
+        self._disk.close(container.name)
         for address in container.state.addresses:
             if self.addresses.get(address) is container:
                 del self.addresses[address]

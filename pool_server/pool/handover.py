@@ -10,7 +10,6 @@ from pool_server.pool.pool import NodePool
 from pool_server.pool.slot import Slot
 from pool_server.pool.terms import Phase
 from pool_server.runtime import Ability
-from pool_server.sandbox.sandbox import Sandbox
 
 # Every holder of a full pool could be waiting for a second slot at once, so this wait must end.
 _WAIT_BEFORE_PARKING = 5
@@ -52,9 +51,7 @@ async def container(pool: NodePool, lease: Lease) -> AsyncIterator[Slot]:
     await pool.use(lease)  # Even if no agent came, it no longer counts as fresh.
     async with _taken(pool, lease, for_good=True, park=False) as own:
         if lease.calls > 1:  # A call that is still in flight could send the hidden tests out.
-            own.container.sandbox.close(but_live_processes=True)  # The tests may need them.
-            own.container.sandbox = Sandbox(pool.runtime, own.container.name)
-            own.container.sandbox.exposed = True
+            own.container.sandbox = own.container.sandbox.reopened()
         yield own
 
 

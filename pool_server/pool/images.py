@@ -18,7 +18,7 @@ from pool_server import metrics
 from pool_server.background import Background, Shared
 from pool_server.config.node import ImageSettings
 from pool_server.pool.store import StateUnavailable, Store
-from pool_server.runtime import ContainerSpec, ImageInfo, ImageStore
+from pool_server.runtime import ContainerSpec, ImageInfo, Runtime
 
 log = structlog.get_logger()
 MAX_PULLS = 3
@@ -38,9 +38,9 @@ class Images:
     """Only images that this pool pulled or made are ever removed, and never one in use."""
 
     def __init__(
-        self, engine: ImageStore, store: Store, settings: ImageSettings, background: Background
+        self, runtime: Runtime, store: Store, settings: ImageSettings, background: Background
     ) -> None:
-        self._engine = engine
+        self._engine, self._disk = runtime.images, runtime.disk
         self._store = store
         self._settings = settings
         self._repository = (
@@ -180,7 +180,8 @@ class Images:
         return name.startswith(f"{self._repository}:")
 
     async def _short_of_room(self) -> bool:
-        free = await self._engine.free_bytes()
+        room = await self._disk.room()
+        free = room.free if room else None
         metrics.DISK_FREE.labels("engine").set(float("nan") if free is None else free)
         self._short = free is not None and free < self._settings.min_free_disk
         return self._short

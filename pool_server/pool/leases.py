@@ -198,6 +198,12 @@ class Leases:
         if lease.has_container and (lease.terms.port or not isinstance(cause, Wrecked)):
             self.enter(lease, Phase.LOST, str(cause))
 
+    def note_eviction(self, container: Container) -> None:
+        """Write it down, or a restart would take the missing container for a fault of ours."""
+        for lease in self.open.values():
+            if lease.container is container:
+                self._writes.spawn(self.save_if_possible(lease))
+
     def enter(self, lease: Lease, phase: Phase, cause: str = "") -> None:
         """The one place where a phase changes. It never waits, and an ended lease stays so."""
         terms = lease.terms

@@ -12,8 +12,9 @@ from pool_protocol.fields import DEFAULT_CWD, canonical
 from pool_protocol.network import NONE, PUBLIC
 from pool_protocol.task import BUILT, IMAGES_FOLDER, Environment
 from pool_server import stages
-from pool_server.config.node import MIN_MEMORY, ContainerSettings
+from pool_server.config.node import MIN_DISK, MIN_MEMORY, ContainerSettings
 from pool_server.pool.blueprint import HIDE_FUTURE, Blueprint, Step
+from pool_server.pool.disk_watch import DiskWatch
 from pool_server.pool.image_cache import ImageCache
 from pool_server.pool.images import Images
 from pool_server.pool.workdirs import Workdirs
@@ -22,6 +23,7 @@ from pool_server.runtime.network import require_reachable
 from pool_server.sandbox.history import Future
 from pool_server.sandbox.programs import program
 
+_ANY_DISK = 1 << 50
 Build = Callable[[Blueprint, Step, str, float], Awaitable[ImageInfo | None]]
 """Runs a step in a container of a blueprint, and keeps the result under a name, if there is one."""
 
@@ -44,6 +46,7 @@ class Planner:
         runtime: Runtime,
         images: Images,
         cache: ImageCache,
+        disk: DiskWatch,
         build: Build,
         workdirs: Workdirs,
     ) -> None:
@@ -52,6 +55,7 @@ class Planner:
         self._abilities = runtime.abilities
         self._images = images
         self._cache = cache
+        self._disk = disk
         self._build = build
         self._workdirs = workdirs
 
@@ -63,7 +67,8 @@ class Planner:
         settings = self._settings
         cwd = posixpath.normpath(posixpath.join("/", wanted.cwd or DEFAULT_CWD))
         usual = settings.eval_network if evaluation or hosted else settings.network
-        blueprint, info = Blueprint(self._spec(wanted, usual), cwd), None
+        spec = self._spec(wanted, usual, await self._disk.usual_limit())
+        blueprint, info = Blueprint(spec, cwd), None
         # Scripts are the worker's, not the agent's, and may need the network that it is denied.
         for_setup = wanted.network or settings.eval_network
         listed = blueprint.spec.allow if for_setup in (NONE, PUBLIC) else ()
@@ -154,7 +159,7 @@ class Planner:
         wanted = Environment(image=image, cwd="/", network=NONE, hide_future=False)
         return self.plan(wanted, evaluation=True, wait=wait)
 
-    def _spec(self, request: Environment, usual_network: str) -> ContainerSpec:
+    def _spec(self, request: Environment, usual_network: str, usual_disk: int) -> ContainerSpec:
         settings = self._settings
         network, allow = request.network or usual_network, tuple(request.allow or ())
         offered = dict.fromkeys((usual_network, NONE, *settings.allow_networks))
@@ -184,13 +189,21 @@ class Planner:
         if request.cpus and request.cpus > most_cpus:
             raise BadRequest(f"cpus: must be at most {most_cpus:g} (--max-cpus)")
         cpus = request.cpus or min(settings.cpus, most_cpus)
+        disk = usual_disk if request.disk is None else request.disk
+        most_disk = settings.max_disk or _ANY_DISK
+        if not MIN_DISK <= disk <= most_disk:
+            raise BadRequest(
+                f"disk: must be from {MIN_DISK >> 20}m to {most_disk >> 20}m (--max-disk)"
+            )
         later = request.grading_network if network in (NONE, PUBLIC) else None
         if later not in (None, *offered, settings.eval_network):
             raise BadRequest(f"network: the task's tests need {later!r} (--allow-networks)")
         if later not in (None, network):
             require(self._runtime, Ability.ALLOW, "network (the task's tests need another)")
         may_open = later == PUBLIC and Ability.ALLOW in self._abilities
-        return ContainerSpec(request.image, network, memory, cpus, allow=allow, may_open=may_open)
+        return ContainerSpec(
+            request.image, network, memory, cpus, allow=allow, may_open=may_open, disk=disk
+        )
 
 
 def _own_steps(wanted: Environment, evaluation: bool) -> tuple[Step, ...]:

@@ -19,6 +19,7 @@ from pool_protocol.wire import NodeStatus
 from pool_server import metrics
 from pool_server.background import Background, outcome_of
 from pool_server.config.node import PoolSettings
+from pool_server.pool import disk_watch
 from pool_server.pool.blueprint import HIDE_FUTURE, Blueprint, Step
 from pool_server.pool.fleet import Container, Fleet
 from pool_server.pool.gate import Urgency
@@ -35,6 +36,7 @@ from pool_server.pool.terms import Phase, Terms
 from pool_server.pool.workdirs import Workdirs
 from pool_server.runtime import Ability, ImageInfo, Runtime, require
 from pool_server.sandbox.history import Future
+from pool_server.sandbox.sandbox import OutOfDisk
 
 _REMOVAL_GRACE = 120
 _MAX_COPIES = 8
@@ -55,12 +57,19 @@ class NodePool:
         self.health = EngineHealth(runtime, self._upkeep, settings.outage_patience)
         self.slots = Slots(settings.max_containers_per_node, settings.max_queue)
         self.cache = ImageCache(store)
-        self.fleet = Fleet(runtime, self.slots, self.cache, settings)
+        self.disk = disk_watch.DiskWatch(runtime, settings, self._upkeep)
+        self.fleet = Fleet(runtime, self.slots, self.cache, self.disk, settings)
         self.spares = Spares(self.fleet, self.slots, settings, clock)
         self.leases = Leases(store, self.fleet, self._writes, clock)
-        self.images = Images(runtime.images, store, settings, self._upkeep)
+        self.images = Images(runtime, store, settings, self._upkeep)
         self.planner = Planner(
-            settings, runtime, self.images, self.cache, self._build, Workdirs(self.borrow)
+            settings,
+            runtime,
+            self.images,
+            self.cache,
+            self.disk,
+            self._build,
+            Workdirs(self.borrow),
         )
         self.copies = asyncio.Semaphore(_MAX_COPIES)
         self._settings = settings
@@ -70,6 +79,7 @@ class NodePool:
         self.spares.paused = True  # Until an earlier server's leftovers are counted.
         self.slots.on_shortage = self.spares.give_way
         self.fleet.on_change = self.spares.refill
+        self.fleet.on_eviction = self.leases.note_eviction
         self.images.in_use = self._images_in_use
         self.images.is_running = self.fleet.runs
         self.images.drop_spares = self.spares.clear
@@ -83,6 +93,7 @@ class NodePool:
             await self._watch_engine()
         for lease in self.leases.open.values():
             self.leases.renew(lease)  # No heartbeat could come while the engine was being asked.
+        self._upkeep.every(disk_watch.TICK, self.disk.look)
         self._upkeep.every(0.25, self._expire)
         self._upkeep.every(1, self._watch_engine)
         self._upkeep.every(1, self.store.restore_if_deleted)
@@ -352,6 +363,8 @@ class NodePool:
                         self.spares.keep(blueprint, container)
                     if future is not Future.IMAGE:
                         return None
+            except OutOfDisk as error:
+                raise error.as_refusal() from None
             except PoolError as error:
                 raise as_retryable(error) from None
             return await self.images.snapshot(container.name, name, blueprint.spec.image)

@@ -7,15 +7,19 @@ A runtime raises only the protocol's errors: `EngineUnavailable` when the engine
 on. Every call has a time limit.
 """
 
+import math
+import os
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Protocol
+from typing import Protocol, Self
 
 from pool_protocol.errors import BadRequest
+from pool_server.runtime.usage import FILE_COST
 
 POOL_LABEL = "swe-pool.pool"
 STDOUT, STDERR = 1, 2
+_FEW_INODES = 1000
 
 
 class Ability(Enum):
@@ -46,6 +50,13 @@ class ContainerSpec:
     """What it reaches besides, under `none` or `public`. Each is a `Destination`."""
     may_open: bool = False
     """Even under `none` it is filtered, so that `narrow` can give it `public` for its tests."""
+    disk: int = 0
+    """The bytes that it may write, in its volumes too. With 0 the spec names no limit."""
+
+    @property
+    def cores(self) -> int:
+        """How many it is to see."""
+        return math.ceil(self.cpus)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +68,8 @@ class ContainerState:
     addresses: tuple[str, ...] = ()
     out_of_memory: bool = False
     """It was stopped for passing its own memory limit."""
+    out_of_disk: bool = False
+    """It was stopped for passing its own disk limit."""
     reason: str = ""
     """Why it is not running, for an error message."""
     ended_inside: bool = False
@@ -126,9 +139,38 @@ class ImageStore:
         """Keep a container's files as an image."""
         raise NotImplementedError
 
-    async def free_bytes(self) -> int | None:
-        """Room on the engine's disk, if it can be seen from here."""
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """Of the file systems that hold containers' files. `size` and `free` are the least of any."""
+
+    size: int
+    free: int
+    taken: int
+    """It grows by at least what any container writes."""
+
+    @classmethod
+    def of(cls, *found: os.statvfs_result) -> Self:
+        disks = {each.f_blocks * each.f_frsize: each for each in found}
+        free, taken = [], 0
+        for each in disks.values():
+            has_inodes = not each.f_files or each.f_favail >= _FEW_INODES  # btrfs counts none.
+            free.append(each.f_bavail * each.f_frsize if has_inodes else 0)
+            taken += (each.f_blocks - each.f_bfree) * each.f_frsize
+            taken += (each.f_files - each.f_ffree) * FILE_COST
+        return cls(min(disks), min(free), taken)
+
+
+class Disk:
+    """What the pool enforces disk limits by. As it stands, it leaves them to the runtime."""
+
+    async def room(self) -> Room | None:
+        """None if the disk cannot be seen. It is asked ten times a second."""
         return None
+
+    async def used(self, name: str, limit: int) -> int:
+        """What a container has written and still holds. Counting may stop at `limit`."""
+        return 0
 
 
 class Runtime(Protocol):
@@ -139,6 +181,9 @@ class Runtime(Protocol):
 
     @property
     def images(self) -> ImageStore: ...
+
+    @property
+    def disk(self) -> Disk: ...
 
     async def ping(self) -> None: ...
 

@@ -101,10 +101,13 @@ class Channel:
         """The pid and tag of a job that has started and not ended."""
 
     @classmethod
-    async def open(cls, runtime: Runtime, container: str, user: str | None) -> Self:
+    async def open(
+        cls, runtime: Runtime, container: str, user: str | None, preamble: str = ""
+    ) -> Self:
         nonce = secrets.token_hex(8)
         runner = f"{{ {program('runner')}\n}}"  # As one group, it is parsed before the request.
-        source = f"set -- {quote(runner)} {nonce}\n{program('kill_tree', 'attend', 'supervisor')}"
+        source = f"{preamble}set -- {quote(runner)} {nonce}\n"
+        source += program("kill_tree", "attend", "supervisor")
         argv = ("bash", "--norc", "-pc", _BOOTSTRAP, "swe-pool", str(len(source.encode())))
         channel = cls(await runtime.open_stream(container, argv, user))
         said = Capture(2000)

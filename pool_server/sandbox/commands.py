@@ -12,7 +12,7 @@ from pool_server.sandbox.channel import Ending, Job
 from pool_server.sandbox.login import Login, bare_login, capture_login, install_login
 from pool_server.sandbox.output import Capture, Sink, share_limit
 from pool_server.sandbox.programs import program
-from pool_server.sandbox.sandbox import Sandbox, StaleLogin, Wrecked, WreckedByMemory
+from pool_server.sandbox.sandbox import OutOfDisk, Sandbox, StaleLogin, Wrecked, WreckedByMemory
 from pool_server.sandbox.sessions import in_shell
 
 CANNOT_RUN = 126
@@ -65,6 +65,7 @@ async def execute(
         timed_out=ending.timed_out,
         truncated=stdout.size + stderr.size > limit,
         oom_killed=ending.oom_kills > oom_kills,
+        out_of_disk=isinstance(sandbox.evicted, OutOfDisk),
         duration=round(time.monotonic() - began, 6),
     )
 

@@ -3,9 +3,18 @@
 import asyncio
 import contextlib
 import math
+import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Sequence,
+)
 from dataclasses import dataclass
+from typing import Self
 
 from pool_protocol.errors import (
     BadRequest,
@@ -13,6 +22,7 @@ from pool_protocol.errors import (
     EngineUnavailable,
     OutcomeUnknown,
     PoolError,
+    PoolFull,
 )
 from pool_server.runtime import Runtime
 from pool_server.sandbox.channel import KILLED, Broken, Channel, Ending, Job, Refused
@@ -26,6 +36,7 @@ _FOLDERS_KEPT = 16
 _OPEN_PAUSES = (0, 0.05, 0.2, 0.5, 1)
 _NO_SETSID = 64
 _DYING_SECONDS = 2
+_TOO_SHORT_TO_FILL = 0.05
 
 
 class OutOfMemory(ContainerLost):
@@ -38,6 +49,21 @@ class Wrecked(ContainerLost):
 
 class WreckedByMemory(Wrecked, OutOfMemory):
     pass
+
+
+class OutOfDisk(Wrecked):
+    """The container reached its disk limit, and was removed with its files."""
+
+    def as_refusal(self) -> PoolError:
+        """For a container in which only the task's own scripts have run."""
+        return BadRequest(f"disk: too little to prepare the task: {self}")
+
+
+class FilledTheNode(OutOfDisk):
+    """The node had less room than the limit, and this container took most of it."""
+
+    def as_refusal(self) -> PoolError:
+        return PoolFull(f"this node has too little disk for the task: {self}", retry_after=10)
 
 
 class StaleLogin(Exception):
@@ -54,7 +80,7 @@ class ProgramResult:
 
 
 class Sandbox:
-    def __init__(self, runtime: Runtime, container: str) -> None:
+    def __init__(self, runtime: Runtime, container: str, cores: int = 0) -> None:
         self._runtime = runtime
         self._container = container
         self._channels: set[Channel] = set()
@@ -73,6 +99,25 @@ class Sandbox:
         """Whether an agent or a patch has been able to run code here."""
         self.oom_kills = 0
         """How many processes the container has lost for want of memory, as last seen."""
+        self.preamble = ""
+        """Shell text for the start of each stream, so that all its children see the same cores."""
+        if cores:
+            self.preamble = f"{program('fit_cores')}\nfit_cores {cores} {random.getrandbits(16)}\n"
+        self.evicted: ContainerLost | None = None
+        """Why the pool has removed the container while it was in use."""
+        self.after_a_job: Callable[[], Awaitable[None]] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._unfinished > 0
+
+    def reopened(self) -> Self:
+        """The same container, out of the reach of every call that is in flight."""
+        self.close(but_live_processes=True)  # The tests may need them.
+        new = type(self)(self._runtime, self._container)
+        new.exposed, new.preamble = self.exposed, self.preamble
+        new.evicted, new.after_a_job = self.evicted, self.after_a_job
+        return new
 
     @property
     def connected(self) -> bool:
@@ -99,11 +144,15 @@ class Sandbox:
 
     async def check_alive(self) -> None:
         """Raises `Wrecked` if the container ended itself, and `ContainerLost` for any other end."""
-        state = await self._runtime.inspect(self._container)
+        state = None if self.evicted else await self._runtime.inspect(self._container)
+        self._raise_if_evicted()
         if state is None:
             raise ContainerLost("the container was removed from outside the pool")
         if state.running:
             return
+        if state.out_of_disk:
+            self.evicted = OutOfDisk(f"the container reached its disk limit: {state.reason}")
+            self._raise_if_evicted()
         # A container in which nothing was running cannot have killed itself.
         active = self._unfinished or state.killed_at < self._last_job_at + _DYING_SECONDS
         if state.ended_inside and self.exposed and active:
@@ -118,12 +167,31 @@ class Sandbox:
         """Raise `ContainerLost` if something outside has ended the container."""
         with contextlib.suppress(Wrecked):
             await self.check_alive()
+        self._raise_if_evicted()
 
     def copy_folder(self, folder: str) -> AsyncGenerator[bytes]:
         return self._runtime.copy_folder(self._container, folder)
 
     async def run(self, job: Job, stdout: Sink, stderr: Sink) -> Ending:
         """Run a job at most once. After a retryable error it is certain not to have run."""
+        self._raise_if_evicted()
+        began = time.monotonic()
+        try:
+            ending = await self._run(job, stdout, stderr)
+        except ContainerLost:
+            if not self.evicted:
+                raise
+            ending = Ending(KILLED)
+        if self.after_a_job and (ending.status or time.monotonic() - began > _TOO_SHORT_TO_FILL):
+            await self.after_a_job()
+        self._raise_if_evicted()
+        return ending
+
+    def _raise_if_evicted(self) -> None:
+        if self.evicted:
+            raise type(self.evicted)(str(self.evicted))
+
+    async def _run(self, job: Job, stdout: Sink, stderr: Sink) -> Ending:
         # Live processes have a bound of their own, and must not keep commands waiting.
         async with contextlib.nullcontext() if job.lifeline else self._jobs:
             for _ in range(3):
@@ -299,7 +367,7 @@ class Sandbox:
         async with self._may_start:
             self._starting.add(started := asyncio.Event())
         try:
-            return await Channel.open(self._runtime, self._container, user)
+            return await Channel.open(self._runtime, self._container, user, self.preamble)
         finally:
             self._starting.remove(started)
             started.set()

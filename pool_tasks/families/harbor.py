@@ -71,6 +71,8 @@ class _Container(_Section):
     cpus: float | None = None
     memory: Size | None = None
     memory_mb: int | None = None
+    storage: Size | None = None
+    storage_mb: int | None = None
     allow_internet: bool = True
 
 
@@ -152,6 +154,7 @@ def _environment(config: _Config, context: str) -> Environment:
             "time_limit": config.agent.timeout_sec,
             "memory": asked.memory_mb << 20 if asked.memory_mb else asked.memory,
             "cpus": asked.cpus,
+            "disk": asked.storage_mb << 20 if asked.storage_mb else asked.storage,
             "network": network,
             "allow": allow or None,
             "grading_network": None if grading_allow else grading_network,

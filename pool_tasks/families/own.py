@@ -49,8 +49,9 @@ def with_options(row: TaskRow, task: Task) -> Task:
                 if first := getattr(task.environment, name):
                     then = given.get(name, script)
                     given[name] = f"(\n{first}\n)\n(($? == 0)) || exit 1\n{then}"
-        if isinstance(memory := given.get("memory"), float) and memory.is_integer():
-            given["memory"] = int(memory)  # pandas makes floats of a column with gaps.
+        for name in ("memory", "disk"):
+            if isinstance(size := given.get(name), float) and size.is_integer():
+                given[name] = int(size)  # pandas makes floats of a column with gaps.
         whole = task.model_dump(mode="json")
         try:
             task = Task.model_validate_json(json.dumps(whole | {part: whole[part] | given}))

@@ -6,7 +6,7 @@ import selectors
 
 from pool_protocol.errors import EngineUnavailable
 from pool_server.pool.store import Store
-from pool_server.runtime import Ability, ContainerState, ImageStore
+from pool_server.runtime import Ability, ContainerState, Disk, ImageStore
 from pool_server.sandbox.sandbox import Sandbox
 
 
@@ -45,6 +45,7 @@ class Life:
 
     abilities = frozenset({Ability.PACING})
     images = ImageStore()
+    disk = Disk()
 
     def __init__(self, engine):
         self.engine = engine

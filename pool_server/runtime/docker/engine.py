@@ -62,6 +62,16 @@ class _Client(docker.APIClient):
     trust_env = property(lambda _: False, lambda *_: None)
 
 
+@dataclass(frozen=True)
+class Facts:
+    """What stays the same for as long as an engine runs."""
+
+    data_root: str
+    containerd_store: bool
+    cores: int
+    has_cpusets: bool
+
+
 class Engine:
     def __init__(self, host: str | None) -> None:
         self.host = host or os.environ.get("DOCKER_HOST") or DEFAULT_HOST
@@ -82,6 +92,18 @@ class Engine:
         self._connecting = threading.Lock()
         self.api_version = "auto"
         self.closed = False
+        self._facts: Facts | None = None
+
+    async def facts(self) -> Facts:
+        if (facts := self._facts) is None:
+            info = await self.call(Lane.QUICK, lambda api: api.info())
+            facts = self._facts = Facts(
+                data_root=info["DockerRootDir"],
+                containerd_store="io.containerd.snapshotter" in str(info.get("DriverStatus")),
+                cores=info["NCPU"],
+                has_cpusets=bool(info.get("CPUSet")),
+            )
+        return facts
 
     async def call(self, lane: Lane, action: Callable[[docker.APIClient], T]) -> T:
         loop = asyncio.get_running_loop()
@@ -115,6 +137,7 @@ class Engine:
         except docker.errors.APIError as error:
             raise Refusal(error.status_code or 500, str(error.explanation)) from error
         except Exception as error:
+            self._facts = None  # It may come back with other settings.
             # A broken connection surfaces as an error of docker, requests, urllib3 or http.
             raise self.unreachable(error) from error
 

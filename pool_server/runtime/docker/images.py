@@ -1,6 +1,5 @@
 """A Docker engine's images."""
 
-import shutil
 from typing import Any
 
 import docker
@@ -42,7 +41,6 @@ class DockerImages(ImageStore):
     def __init__(self, engine: Engine, mirror: str | None) -> None:
         self._engine = engine
         self._mirror = mirror.split("://")[-1].rstrip("/") if mirror else None
-        self._data_root: str | None = None
 
     async def inspect(self, name: str) -> ImageInfo | None:
         try:
@@ -97,18 +95,6 @@ class DockerImages(ImageStore):
         if (image := await self.inspect(name)) is None:
             raise PoolFull(f"the snapshot {name} was removed as soon as it was made")
         return image
-
-    async def free_bytes(self) -> int | None:
-        if not self._engine.endpoint.path:
-            return None
-        return await self._engine.call(Lane.QUICK, self._free_bytes)
-
-    def _free_bytes(self, api: docker.APIClient) -> int | None:
-        self._data_root = self._data_root or api.info()["DockerRootDir"]
-        try:
-            return shutil.disk_usage(self._data_root).free
-        except OSError:  # The engine runs in a VM, or we run in a container.
-            return None
 
     def _pull(self, api: docker.APIClient, name: str) -> None:
         api.reload_config()  # Credentials may have been renewed since the last pull.

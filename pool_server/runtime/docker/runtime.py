@@ -12,10 +12,13 @@ from pool_server.config.docker import DockerSettings
 from pool_server.runtime import POOL_LABEL, Ability, ContainerSpec, ContainerState, Stream
 from pool_server.runtime.docker import remains, users
 from pool_server.runtime.docker.building import CPU_PERIOD
+from pool_server.runtime.docker.disk import DockerDisk
+from pool_server.runtime.docker.disk.meter import Meter
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 from pool_server.runtime.docker.firewall import Firewall, Rules
 from pool_server.runtime.docker.firewall.helper import Helper
 from pool_server.runtime.docker.images import DockerImages
+from pool_server.runtime.docker.pinning import Pinning
 from pool_server.runtime.docker.stream import ExecStream
 
 _FILTERED_LABEL = "swe-pool.filtered"
@@ -34,6 +37,9 @@ class DockerRuntime:
         self._cap_add = [name.upper().removeprefix("CAP_") for name in settings.cap_add]
         self.images = DockerImages(self._engine, settings.registry_mirror)
         self.helper = Helper(self._engine, self.images, pool_name, settings.oci_runtime)
+        self._meter = Meter(self._engine, self.helper.image, pool_name)
+        self.disk = DockerDisk(self._engine, self._meter)
+        self._pinning = Pinning(self._engine, pool_name)
         self._firewall = Firewall(
             self._engine, self.helper, self._cap_add, settings.network_allow or ()
         )
@@ -64,8 +70,18 @@ class DockerRuntime:
             api.connect_container_to_network(name, "bridge")
             return dict(api.inspect_container(name))
 
+        async def pin_and_start() -> dict[str, Any]:
+            config["HostConfig"] |= await self._pinning.pin(name, spec)
+            return await self._engine.call(Lane.CONTAINERS, create_and_start)
+
         try:
-            found = await self._engine.call(Lane.CONTAINERS, create_and_start)
+            try:
+                found = await pin_and_start()
+            except Refusal as refusal:
+                if not self._pinning.learns_from(refusal):
+                    raise
+                await self.remove(name)
+                found = await pin_and_start()
             if rules:
                 await self._firewall.install(found, rules)
                 found = await self._engine.call(Lane.CONTAINERS, connect)
@@ -87,6 +103,7 @@ class DockerRuntime:
         await self._firewall.narrow(found, network, allow)
 
     async def remove(self, name: str) -> None:
+        self._pinning.release(name)
         for _ in range(50):
             try:
                 await self._engine.call(
@@ -146,6 +163,7 @@ class DockerRuntime:
 
     async def close(self) -> None:
         await self.helper.close()
+        await self._meter.close()
         self._engine.close()
 
     async def _describe(self, name: str) -> dict[str, Any] | None:
@@ -181,6 +199,9 @@ class DockerRuntime:
                 "CpuPeriod": CPU_PERIOD,
                 "CpuQuota": int(spec.cpus * CPU_PERIOD),
                 "PidsLimit": self._settings.pids_limit,
+                # One `fallocate` takes a whole disk sooner than any watch could see it.
+                "Ulimits": [{"Name": "fsize", "Soft": spec.disk, "Hard": spec.disk}]
+                * (spec.disk > 0),
                 "CapAdd": self._cap_add,
                 # With raw sockets a container could pose as another address.
                 "CapDrop": [] if "NET_RAW" in self._cap_add else ["NET_RAW"],

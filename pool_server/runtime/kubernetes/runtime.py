@@ -15,6 +15,7 @@ from pool_server.runtime import (
     Ability,
     ContainerSpec,
     ContainerState,
+    Disk,
     ImageStore,
     Stream,
     require,
@@ -44,6 +45,7 @@ class KubernetesRuntime:
     """Implements `Runtime`."""
 
     abilities = frozenset({Ability.PACING})
+    disk = Disk()
     images = ImageStore()
 
     def __init__(self, settings: KubernetesSettings, pool_name: str) -> None:

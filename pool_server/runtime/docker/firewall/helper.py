@@ -9,11 +9,9 @@ import json
 import posixpath
 from typing import Any
 
-import docker
-import docker.errors
-
 from pool_protocol.errors import BadRequest, EngineUnavailable, ImageNotFound, PoolError
 from pool_server.runtime import STDOUT
+from pool_server.runtime.docker import sidecar
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 from pool_server.runtime.docker.firewall import image
 from pool_server.runtime.docker.images import DockerImages
@@ -38,10 +36,11 @@ class Helper:
     ) -> None:
         self._engine = engine
         self._images = images
-        self._pool_name = pool_name
+        self._label = f"{HELPER_LABEL}={pool_name}"
         self._oci_runtime = oci_runtime
         self._turn = asyncio.Lock()
         self._stream: Hijacked | None = None
+        self._tried = False
         self.on_podman = False
         """Known once it has answered."""
 
@@ -67,10 +66,10 @@ class Helper:
             ) from error
 
     async def close(self) -> None:
-        if self._stream:
+        if self._tried:
             self._hang_up()
             with contextlib.suppress(PoolError):
-                await self._engine.call(Lane.HEALTH, self._remove_earlier)
+                await self._engine.call(Lane.HEALTH, lambda api: sidecar.remove(api, self._label))
 
     async def _start(self) -> Hijacked:
         self._hang_up()
@@ -83,17 +82,9 @@ class Helper:
                 f"the OCI runtime {runtime} may send packets past the kernel's filter",
                 "Use --oci-runtime runc",
             )
-        config = self._config(await self.image())
-
-        def create(api: docker.APIClient) -> str:
-            self._remove_earlier(api)
-            return str(api.create_container_from_config(config)["Id"])
-
+        config, self._tried = self._config(await self.image()), True
         try:
-            name = await self._engine.call(Lane.CONTAINERS, create)
-            stream = self._stream = Hijacked(self._engine)
-            await stream.open(f"containers/{name}/attach?stream=1&stdin=1&stdout=1&stderr=1")
-            await self._engine.call(Lane.CONTAINERS, lambda api: api.start(name))
+            stream = self._stream = await sidecar.start(self._engine, self._label, config)
         except Refusal as refusal:
             if refusal.http_status >= 500 or refusal.mentions("no such image"):  # Just pruned.
                 raise
@@ -108,35 +99,13 @@ class Helper:
         if self._stream:
             self._stream.close()
 
-    def _remove_earlier(self, api: docker.APIClient) -> None:
-        """The engine removes a helper that ends, but not one that never started."""
-        ours: dict[str, Any] = {"label": f"{HELPER_LABEL}={self._pool_name}"}
-        for row in api.containers(all=True, filters=ours):
-            try:
-                api.remove_container(row["Id"], force=True)
-            except docker.errors.APIError:  # It is on its way out.
-                with contextlib.suppress(OSError):
-                    api.wait(row["Id"], timeout=3, condition="removed")
-
     def _config(self, image_name: str) -> dict[str, Any]:
         return {
             "Image": image_name,
             "Entrypoint": [*image.PYTHON, image.PROGRAM],
-            "Cmd": [],
-            "Labels": {HELPER_LABEL: self._pool_name},
-            "OpenStdin": True,
-            "StdinOnce": True,
-            "StopSignal": "SIGKILL",
             "HostConfig": {
-                "AutoRemove": True,
                 "NetworkMode": "bridge",  # So that it gets the name servers that leases get.
-                "PidMode": "host",
-                "UsernsMode": "host",
-                "CapDrop": ["ALL"],
                 "CapAdd": ["SYS_ADMIN", "SYS_PTRACE", "NET_ADMIN"],
-                "ReadonlyRootfs": True,
-                "SecurityOpt": ["no-new-privileges"],
-                "LogConfig": {"Type": "none"},
                 "Runtime": self._oci_runtime or "",
             },
         }

@@ -1,0 +1,36 @@
+"""Disk limits on each kind of storage, on a disk that a lease fills in a moment."""
+
+import subprocess
+
+import pytest
+
+from pool_client import Pool
+from tests.grading.scripts import FIXED, RIGHT
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture
+def small_disk(root, cleanup, tmp_path):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4g", "tmpfs", tmp_path], check=True)
+    cleanup.callback(subprocess.run, ["umount", "--lazy", tmp_path], check=True)
+    return str(tmp_path / "data")
+
+
+@pytest.mark.parametrize("driver", ["overlay2", "vfs"])
+async def test_the_default_limit_saves_a_small_disk_from_a_fast_writer(
+    small_disk, start_engine, start_pool, slim_image, driver
+):
+    engine = start_engine(settings={"data-root": small_disk, "storage-driver": driver})
+    engine.load(slim_image)
+    server = start_pool("--min-free-disk", "400m", "--eval-network", "none", engine=engine)
+    async with Pool(server.url) as pool, pool.lease(slim_image) as other:
+        async with pool.lease(slim_image) as box:
+            result = await box.exec("for ((n = 0; ; n++)); do fallocate -l 50M /tmp/$n; done 2>&-")
+            assert result.out_of_disk
+        async with pool.lease(slim_image, disk="100g") as box:
+            result = await box.exec("while head -c 20M /dev/zero >>/tmp/f; do sleep 0.05; done")
+            assert result.out_of_disk
+            assert "the node's disk ran out" in result.output
+        assert (await other.exec("head -c 50M /dev/zero >/tmp/f")).returncode == 0
+        assert (await other.evaluate(RIGHT, FIXED, confirm=False)).resolved
