@@ -1,13 +1,14 @@
 """What `eval` and `validate` share: resume, get a pool, run what is left, and report."""
 
 import asyncio
+import json
 import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from eval_scripts import migrations
 from eval_scripts.jobs import BatchPlan, Job, Result, digest
@@ -39,6 +40,9 @@ class Batch(Protocol):
         """The names of the files that `report` writes."""
 
     @property
+    def json_report(self) -> str: ...
+
+    @property
     def inputs(self) -> tuple[str, ...]:
         """The sources that it has read."""
 
@@ -51,6 +55,9 @@ class Batch(Protocol):
 
     @property
     def jobs(self) -> list[Job]: ...
+
+    def would_lose(self, earlier: dict[str, Any]) -> str | None:
+        """What an earlier run's JSON report has, and this run's would lack."""
 
     def report(self, out: OutFolder) -> list[Entry]: ...
 
@@ -67,12 +74,15 @@ class RunOptions:
     workers: int | None = None
     retries: int = 2
     patience: float = 60
+    replace: bool = False
 
 
 def run_batch(batch: Batch, folder: Path, options: RunOptions) -> int:
     """Returns the exit status. The reports are written however the run ends."""
     with OutFolder(folder, batch.command) as out:
         _spare_the_input(batch, folder)
+        if not options.replace:
+            _spare_the_report(batch, folder)
         out.discard(*batch.reports)
         try:
             _run_on_a_pool(batch, out, options)
@@ -100,6 +110,19 @@ def _spare_the_input(batch: Batch, folder: Path) -> None:
             raise TaskError(
                 f"this run would write over its own input, {report}. Choose another --out"
             )
+
+
+def _spare_the_report(batch: Batch, folder: Path) -> None:
+    path = folder / batch.json_report
+    try:
+        lost = batch.would_lose(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError, AttributeError):
+        return  # There is none, or it is not ours.
+    if lost:
+        raise TaskError(
+            f"{path} has {lost}. Choose another --out, or give --replace to write over the "
+            "reports. results.jsonl keeps every result either way"
+        )
 
 
 def _pending(batch: Batch, out: OutFolder) -> list[Job]:
@@ -175,7 +198,7 @@ def _cores() -> int:
 
 def _show(result: Result, progress: Progress) -> None:
     name = result.instance_id + ("" if result.trial == "eval" else f" {result.trial}")
-    if result.verdict:
+    if result.verdict is not None:
         progress.advance(name, result.verdict.outcome, f"({result.verdict.duration:.1f} s)")
     elif result.failure:
         progress.advance(name, "error", f"({result.failure.code}: {result.failure.message})")

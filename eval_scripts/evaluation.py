@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from eval_scripts.jobs import BatchPlan, GradingOptions, Job, Result
+from eval_scripts.jobs import BatchPlan, GradingOptions, Job, Result, verdicts
 from eval_scripts.out_folder import OutFolder
 from eval_scripts.page import Entry, Tone, write_page
 from eval_scripts.pass_rates import Band, Rate, describe, pass_at_k
@@ -15,6 +15,7 @@ from pool_tasks import TaskSet
 
 OFFICIAL_SCHEMA = 2
 """The `schema_version` of swebench 5.0.2's report."""
+_MODEL = "model_name_or_path"
 _AMBIGUOUS = {Outcome.NO_RESULTS, Outcome.TIMEOUT, Outcome.CRASHED}
 """Verdicts that a broken task gives as readily as a bad patch does."""
 _NOT_COMPLETED = (Outcome.PATCH_REJECTED, Outcome.TIMEOUT)
@@ -24,6 +25,7 @@ _NOT_COMPLETED = (Outcome.PATCH_REJECTED, Outcome.TIMEOUT)
 class Evaluation:
     command = "eval"
     success = "resolved"
+    json_report = "report.json"
 
     def __init__(
         self,
@@ -59,6 +61,12 @@ class Evaluation:
 
     def settles(self, result: Result) -> bool:
         return result.verdict is not None
+
+    def would_lose(self, earlier: dict[str, Any]) -> str | None:
+        if (model := earlier.get(_MODEL, self._patches.model)) != self._patches.model:
+            return f"the results of {model or 'another model'}"
+        lost = set(earlier.get("submitted_ids", ())).difference(self._samples)
+        return f"{len(lost)} tasks that this run leaves out" if lost else None
 
     def report(self, out: OutFolder) -> list[Entry]:
         tasks, rates = self.plan.tasks, {name: self._rate(name, out) for name in self._samples}
@@ -100,8 +108,7 @@ class Evaluation:
 
     def _rate(self, instance_id: str, out: OutFolder) -> Rate:
         jobs = self._samples[instance_id]
-        results = (out.result(job) for job in jobs if job)
-        passes = [result.verdict.resolved for result in results if result and result.verdict]
+        passes = [each.resolved for each in verdicts(out.result(job) for job in jobs if job)]
         return Rate(len(jobs), len(passes) + jobs.count(None), sum(passes))
 
     def _results(self, instance_id: str, out: OutFolder) -> list[Result]:
@@ -143,7 +150,7 @@ class Evaluation:
         changed = {
             result.instance_id: {"outcome": result.verdict.outcome, "official": result.unguarded}
             for result in results
-            if result.verdict and result.changed_by_guards
+            if result.verdict is not None and result.changed_by_guards
         }
         return {
             "total_instances": len(entries),
@@ -156,6 +163,7 @@ class Evaluation:
             "unstopped_containers": [],
             "unremoved_images": sorted({self._jobs[name].image for name in ids["completed"]}),
             "schema_version": OFFICIAL_SCHEMA,
+            _MODEL: self._patches.model,
             **({"changed_by_guards": changed} if changed else {}),
         }
 
@@ -188,5 +196,5 @@ def _harness_log(result: Result, out: OutFolder) -> str:
         return result.failure.message
     path = out.path / (result.log or "")
     text = path.read_text(errors="replace") if path.is_file() else ""
-    timed_out = result.verdict and result.verdict.outcome is Outcome.TIMEOUT
+    timed_out = result.verdict is not None and result.verdict.outcome is Outcome.TIMEOUT
     return text + "\nTimeout error: 0 seconds exceeded." * bool(timed_out)

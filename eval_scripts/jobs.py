@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
@@ -58,7 +58,7 @@ class Result(BaseModel):
 
     @property
     def changed_by_guards(self) -> bool:
-        if not (self.verdict and self.unguarded):
+        if self.verdict is None or not self.unguarded:
             return False
         return self.verdict.resolved != (self.unguarded is Outcome.RESOLVED)
 
@@ -126,3 +126,7 @@ class BatchPlan:
             return False
         overruled = verdict.error and verdict.outcome not in (Outcome.TIMEOUT, Outcome.CRASHED)
         return bool(overruled) or any(w.startswith("protect_tests") for w in verdict.warnings)
+
+
+def verdicts(results: Iterable[Result | None]) -> list[Verdict]:
+    return [result.verdict for result in results if result and result.verdict is not None]

@@ -18,7 +18,9 @@ def carry_over(
             for protect_tests in (None, True, False):
                 fingerprint = _bare_fingerprint(plan, job, protect_tests)
                 old = out.read((job.instance_id, job.trial, fingerprint))
-                if old and old.verdict and all(_stands(old.verdict, each) for each in settings):
+                if old is None or old.verdict is None:
+                    continue
+                if all(_stands(old.verdict, each) for each in settings):
                     out.record(old.model_copy(update={"fingerprint": job.fingerprint}), None)
                     break
 

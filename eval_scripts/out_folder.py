@@ -163,7 +163,7 @@ class OutFolder:
         key = result.instance_id, result.trial, result.fingerprint
         self._offsets[key], self.pool_digest = offset, result.fingerprint[:-32]
         self._graded.pop(key, None)
-        if result.verdict:
+        if result.verdict is not None:
             self._graded[key] = result.verdict.image_id
 
     def _key(self, job: Job) -> tuple[str, str, str]:

@@ -171,6 +171,10 @@ class _GradingCommand(_DatasetCommand):
             min=0, metavar="N", help="How often to run an evaluation again that the pool lost."
         ),
     ] = 2
+    replace: Annotated[
+        bool,
+        _running("--replace", help="Write over the reports of another model, or of more tasks."),
+    ] = False
 
     run: Annotated[
         str | None,

@@ -64,7 +64,7 @@ class Pool:
         self, /, image: str | None = None, **options: Any
     ) -> AbstractAsyncContextManager[Box]:
         """Hold a container for a block, with heartbeats, and release it however the block ends."""
-        call = Call.of(op.ALLOCATE, options, image=image)
+        call = Call.of(op.ALLOCATE, options, image=image, kept_alive=True)
         return Hold(self._transport, call, lambda boxes: boxes[0])
 
     async def open(self, /, image: str | None = None, **options: Any) -> Box:
@@ -72,14 +72,14 @@ class Pool:
 
         The lease is kept alive until `box.close()`, until the box is collected, or until exit.
         """
-        call = Call.of(op.ALLOCATE, options, image=image)
+        call = Call.of(op.ALLOCATE, options, image=image, kept_alive=True)
         return await _background.call(open_box(Hold(self._transport, call, lambda boxes: boxes[0])))
 
     def group(
         self, /, image: str | None, count: int, **options: Any
     ) -> AbstractAsyncContextManager[list[Box]]:
         """As `lease`, for `count` containers: all or none, so that groups cannot deadlock."""
-        call = Call.of(op.ALLOCATE_GROUP, options, image=image, count=count)
+        call = Call.of(op.ALLOCATE_GROUP, options, image=image, count=count, kept_alive=True)
         return Hold(self._transport, call, list)
 
     def attach(self, lease_id: str) -> Box:

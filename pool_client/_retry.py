@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from pool_protocol.errors import PoolError, PoolFull
+from pool_protocol.errors import PoolError, PoolFull, PoolUnreachable
 
 CONNECT_TIMEOUT = 10.0
 LONGEST_PAUSE = 5.0
@@ -35,6 +35,7 @@ class Retries:
         self._wait = policy.patience if wait is None else wait
         self._failures = self._silences = 0
         self._elapsed = 0.0
+        self._slow_refusals: list[float] = []
         self.outage = 0.0
 
     @property
@@ -48,6 +49,10 @@ class Retries:
         self._elapsed += took
         # A long try was at work until it broke: only its end belongs to the outage.
         self.outage += min(took, CONNECT_TIMEOUT)
+        if took > CONNECT_TIMEOUT and not isinstance(error, PoolUnreachable):
+            # A second slow refusal shows that the first did no work either.
+            self._slow_refusals.append(took - CONNECT_TIMEOUT)
+        wasted = sum(self._slow_refusals) if len(self._slow_refusals) > 1 else 0
         ceiling = min(LONGEST_PAUSE, self._policy.first_pause * 2 ** min(self._failures - 1, 16))
         asked = error.retry_after or 0.0
         pause = asked + jittered(ceiling)
@@ -56,7 +61,7 @@ class Retries:
         else:
             # A full pool has already cost the caller its wait, unless it refused early.
             full = isinstance(error, PoolFull)
-            left = self.wait_left if full else self._policy.patience - self.outage
+            left = self.wait_left if full else self._policy.patience - self.outage - wasted
             if left <= asked or self._silences >= MAX_SILENCES:
                 return None
             pause = min(pause, left)

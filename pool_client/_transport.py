@@ -118,7 +118,7 @@ class Transport:
         content = await self.send(call)
         try:
             parsed = reply.model_validate_json(content)
-            if parsed.ok:
+            if vars(parsed)["ok"]:
                 return parsed
         except ValidationError:
             pass

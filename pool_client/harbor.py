@@ -24,14 +24,12 @@ from pool_client import IMAGES_FOLDER, Box, IsAFolder, Pool, PoolError, SyncPool
 from pool_protocol.network import NONE, PUBLIC
 from pool_protocol.verifiers.script import reads_history, works_with_git
 
-_TTL = 60
-"""How long a killed Harbor keeps its containers."""
 _MAX_OUTPUT = 32 << 20
 _KEEP_ALIVE = ("sh", "-c", "sleep infinity")
 """What Harbor's Docker environment gives an entrypoint to run."""
 
 
-class PoolOptions(EnvironmentOptions):  # type: ignore[misc]
+class PoolOptions(EnvironmentOptions):
     hide_future: bool | None = Field(
         None,
         description="Remove the git history that a checkout does not descend from. By default "
@@ -39,7 +37,7 @@ class PoolOptions(EnvironmentOptions):  # type: ignore[misc]
     )
 
 
-class PoolEnvironment(BaseEnvironment):  # type: ignore[misc]
+class PoolEnvironment(BaseEnvironment):
     options_model = PoolOptions
     capabilities = EnvironmentCapabilities(
         disable_internet=True,
@@ -97,7 +95,6 @@ class PoolEnvironment(BaseEnvironment):  # type: ignore[misc]
             network=PUBLIC if PUBLIC in map(_network, policies) else NONE,
             allow=sorted({host for policy in policies for host in policy.allowed_hosts}) or None,
             cwd=self.task_env_config.workdir or IMAGES_FOLDER,
-            ttl=_TTL,
             wait=self.task_env_config.build_timeout_sec,
             run=self.trial_paths.trial_dir.parent.name,
             labels={"task": self.environment_name, "trial": self.session_id},

@@ -1,6 +1,6 @@
 """The requests and replies of the protocol, written once for both ends."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -84,6 +84,8 @@ class ContainerRequest(Tags, ContainerOptions):
 
 class AllocateRequest(ContainerRequest):
     ttl: Seconds | None = None
+    kept_alive: bool = False
+    """The caller sends heartbeats on a timer, so the default `ttl` is at most two minutes."""
     lifetime: Seconds | None = None
     """Seconds from the grant after which the lease expires, even while it is in use."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
@@ -262,7 +264,19 @@ class CloseReply(Reply):
     closed: int = 0
 
 
-class ExecResult(Reply):
+class _Outcome(Reply):
+    """The reply to a call that worked, about something that may have failed."""
+
+    ok: bool = Field(True, repr=False)
+    _ask_instead: ClassVar[str]
+
+    def __bool__(self) -> NoReturn:
+        name = type(self).__name__
+        raise TypeError(f"this {name} is neither true nor false: test its {self._ask_instead}")
+
+
+class ExecResult(_Outcome):
+    _ask_instead = "returncode"
     returncode: int
     output: str
     stdout: str | None = None
@@ -282,7 +296,8 @@ class DiffResult(Reply):
     """swe-rl's protocol has these two. A diff that fails is an error of the call instead."""
 
 
-class Verdict(Reply):
+class Verdict(_Outcome):
+    _ask_instead = "resolved or reward"
     resolved: bool
     reward: float = Field(default_factory=lambda fields: float(fields.get("resolved", 0)))
     """1.0 or 0.0, unless the task's verifier gives another number."""
@@ -303,6 +318,11 @@ class Verdict(Reply):
     """Of the task's image, where the runtime shows it."""
     evaluation_id: str
     duration: float = 0.0
+
+
+# In JSON, `ok` says that the call worked. To a reader of Python it says that the work succeeded.
+setattr(ExecResult, "ok", property(lambda result: result.returncode == 0))  # noqa: B010
+setattr(Verdict, "ok", property(lambda verdict: verdict.resolved))  # noqa: B010
 
 
 class NodeStatus(BaseModel):

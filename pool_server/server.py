@@ -26,6 +26,7 @@ from pool_server.logs import configure_logs
 from pool_tasks import TaskError
 
 log = structlog.get_logger()
+_UNREAD_SECONDS = 900
 
 
 def main(argv: Sequence[str], prog: str) -> int:
@@ -90,6 +91,8 @@ def _application(settings: Settings) -> contextlib.AbstractAsyncContextManager[w
 def _bind(settings: Settings) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    if sys.platform == "linux":  # The kernel drops a caller that leaves any reply unread so long.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_SECONDS * 1000)
     try:
         listener.bind((settings.host, settings.port))
     except OSError as error:

@@ -7,7 +7,7 @@ from aiohttp import web
 from pool_server.api import files, routes  # noqa: F401 - They register their handlers.
 from pool_server.api.access import Access
 from pool_server.api.binder import NODE, node_routes
-from pool_server.api.bodies import MAX_UPLOAD
+from pool_server.api.intake import BODIES, UPLOADS, Intake
 from pool_server.api.middleware import guard
 from pool_server.api.openenv import add_openenv
 from pool_server.api.operator import openapi, page
@@ -20,7 +20,8 @@ def base_app(settings: AccessSettings, container_addresses: Container[str] = ())
     """What a node and a gateway share: access checks, the live page and `/openapi.json`."""
     access = Access(settings, container_addresses)
     app = web.Application(middlewares=[guard(access)], client_max_size=settings.max_body)
-    app[MAX_UPLOAD] = max(settings.max_upload, settings.max_body)
+    app[BODIES] = Intake(settings.max_body, "--max-body")
+    app[UPLOADS] = Intake(max(settings.max_upload, settings.max_body), "--max-upload")
     app.add_routes([*page.routes(), *openapi.routes])
     close_sockets_on_shutdown(app)
     return app

@@ -14,47 +14,42 @@ from pydantic import BaseModel, ValidationError
 from pool_protocol.errors import BadRequest, PoolError, TooLarge
 from pool_protocol.fields import complaints
 from pool_protocol.operations import JSON
+from pool_server.api.intake import BODIES, Intake, progress
 from pool_server.pool.calls import Encoded
 
 M = TypeVar("M", bound=BaseModel)
-MAX_UPLOAD = web.AppKey("max_upload", int)
 _LARGE = 1 << 20
 _PIECE = 1 << 17
 
 
-def body_pieces(request: web.Request) -> AsyncIterator[bytes]:
+def body_pieces(request: web.Request, kind: web.AppKey[Intake] = BODIES) -> AsyncIterator[bytes]:
     """The body as it comes. One past the limit is refused here, before any work begins."""
-    return _limited(request, request.client_max_size, "--max-body")
+    intake = request.config_dict[kind]
+    intake.require_fit(request.content_length or 0)
+    return _counted_pieces(request, intake)
 
 
-def upload_pieces(request: web.Request) -> AsyncIterator[bytes]:
-    """The same, for a body that is never held in memory."""
-    return _limited(request, request.app[MAX_UPLOAD], "--max-upload")
-
-
-def _limited(request: web.Request, limit: int, flag: str) -> AsyncIterator[bytes]:
-    if (request.content_length or 0) > limit:
-        raise _too_large(limit, flag)
-    return _counted_pieces(request, limit, flag)
-
-
-def _too_large(limit: int, flag: str) -> TooLarge:
-    return TooLarge(f"the body is past this pool's limit of {limit} bytes ({flag})")
-
-
-async def _counted_pieces(request: web.Request, limit: int, flag: str) -> AsyncIterator[bytes]:
+async def _counted_pieces(request: web.Request, intake: Intake) -> AsyncIterator[bytes]:
     size = 0
     try:
-        while piece := await request.content.readany():
-            if (size := size + len(piece)) > limit:
-                raise _too_large(limit, flag)
+        while piece := request.content.read_nowait() or await _next_piece(request):
+            intake.require_fit(size := size + len(piece))
             yield piece
     except (web.RequestPayloadError, ConnectionError) as error:
         raise BadRequest("the body is cut short or wrongly encoded") from error
 
 
+async def _next_piece(request: web.Request) -> bytes:
+    if request.content.at_eof():
+        return b""
+    async with progress(request):
+        return await request.content.readany()
+
+
 async def read_body(request: web.Request) -> bytes:
-    return b"".join([piece async for piece in body_pieces(request)])
+    pieces = body_pieces(request)
+    async with request.config_dict[BODIES].room_for(request):
+        return b"".join([piece async for piece in pieces])
 
 
 def parse(model: type[M], source: bytes | dict[str, str]) -> M:

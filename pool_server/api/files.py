@@ -13,7 +13,8 @@ from pool_protocol import operations as op
 from pool_protocol import wire
 from pool_protocol.errors import BadRequest
 from pool_server.api.binder import NODE, answer_once, handles, idempotency_key
-from pool_server.api.bodies import encode, json_response, parse, upload_pieces
+from pool_server.api.bodies import body_pieces, encode, json_response, parse
+from pool_server.api.intake import UPLOADS, progress
 from pool_server.api.middleware import REPLY_BEGUN
 from pool_server.pool.calls import Encoded
 from pool_server.pool.store import StateUnavailable
@@ -39,7 +40,8 @@ class _Download:
         if not self.response.prepared:
             self._request[REPLY_BEGUN] = True
             await self.response.prepare(self._request)
-        await self.response.write(data)
+        async with progress(self._request):
+            await self.response.write(data)
 
 
 class _Spool:
@@ -55,14 +57,15 @@ class _Spool:
 
     @classmethod
     async def of(cls, request: web.Request) -> Self:
-        spool = cls()
-        async for piece in upload_pieces(request):
-            try:
-                await asyncio.to_thread(spool._keep, piece)
-            except OSError as error:
-                raise StateUnavailable(
-                    f"cannot hold the upload in a temporary file: {error}"
-                ) from error
+        spool, pieces = cls(), body_pieces(request, UPLOADS)
+        async with request.config_dict[UPLOADS].room_for(request):
+            async for piece in pieces:
+                try:
+                    await asyncio.to_thread(spool._keep, piece)
+                except OSError as error:
+                    raise StateUnavailable(
+                        f"cannot hold the upload in a temporary file: {error}"
+                    ) from error
         return spool
 
     @property
@@ -126,7 +129,7 @@ async def _upload(
     write: Callable[[AsyncIterable[bytes]], Awaitable[wire.Reply]],
 ) -> web.StreamResponse:
     if not idempotency_key(request):
-        return json_response(await write(upload_pieces(request)))
+        return json_response(await write(body_pieces(request, UPLOADS)))
     # Under a key the write must outlive its connection, so the body is taken in whole first.
     spool = await _Spool.of(request)
     return await _once(request, asked, spool, lambda: write(spool))

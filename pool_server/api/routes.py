@@ -122,6 +122,7 @@ async def healthz(http: web.Request, _: object) -> wire.HealthReply:
     health.require()  # A hung engine would keep the caller waiting.
     await health.check()
     health.require()
+    await http.app[NODE].pool.store.require_room()
     return wire.HealthReply(version=VERSION)
 
 

@@ -12,7 +12,8 @@ from pool_protocol import wire
 from pool_protocol.errors import FileNotFound, PoolError
 from pool_protocol.operations import OPERATIONS, Operation, Repeat, Routing
 from pool_server.api.binder import base_url, read_request, route
-from pool_server.api.bodies import parse, read_body, upload_pieces
+from pool_server.api.bodies import body_pieces, parse, read_body
+from pool_server.api.intake import UPLOADS
 from pool_server.gateway.gateway import GATEWAY, after_effect, key_header, respond
 from pool_server.gateway.link import NoAnswer, NodeCall, NodeReply
 from pool_server.gateway.nodes import Node
@@ -89,7 +90,7 @@ async def _from_url(
 
     async def pieces() -> AsyncIterator[bytes]:
         try:
-            async for piece in upload_pieces(request):
+            async for piece in body_pieces(request, UPLOADS):
                 yield piece
         except PoolError as error:  # aiohttp reports it as a broken connection.
             faults.append(error)

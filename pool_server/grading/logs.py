@@ -3,10 +3,13 @@
 import asyncio
 import codecs
 import contextlib
+import errno
+import os
 import re
 import secrets
+import shutil
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,13 +19,14 @@ from pool_server.pool.store import StateUnavailable
 
 _ID = re.compile(r"[0-9a-f]{24}")
 _BUFFER = 256 << 10
+_RESERVE = 64 << 20
 
 
 class LogFile:
     """A `Sink` that writes valid UTF-8. A failure to write is raised by `finish`."""
 
-    def __init__(self, file: BinaryIO, limit: int) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, limit: int, make_room: Callable[[int], None]) -> None:
+        self._file, self._make_room = file, make_room
         self._room = limit
         self._pending = bytearray()
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -45,11 +49,17 @@ class LogFile:
 
     def _flush(self, final: bool) -> None:
         data, self._pending = self._pending, bytearray()
+        if self._failure:
+            return
         try:
-            self._file.write(self._decoder.decode(data, final).encode())
+            text = self._decoder.decode(data, final).encode()
+            self._make_room(len(text))
+            self._file.write(text)
             self._file.flush()
         except OSError as error:
             self._failure = error
+            with contextlib.suppress(OSError):  # The script may run on for long, so free it now.
+                os.ftruncate(self._file.fileno(), 0)
 
 
 class EvaluationLogs:
@@ -83,11 +93,12 @@ class EvaluationLogs:
         try:
             file = await asyncio.to_thread(create)
             try:
-                yield (log := LogFile(file, self._longest))
+                yield (log := LogFile(file, self._longest, self._make_room))
                 await log.finish()
             finally:
                 await asyncio.to_thread(file.close)
         except OSError as error:
+            await self.remove(evaluation_id)
             raise self.unavailable(error) from error
 
     def unavailable(self, error: OSError) -> StateUnavailable:
@@ -114,12 +125,31 @@ class EvaluationLogs:
             await asyncio.to_thread(self._prune)
 
     def _prune(self) -> None:
-        logs = sorted(
-            ((path.stat(), path) for path in self._folder.glob("*.log")),
-            key=lambda log: -log[0].st_mtime,
-        )
         total, cutoff = 0, time.time() - self._ttl
-        for stat, path in logs:
+        for stat, path in self._newest_first():
             total += max(stat.st_size, 4096)
             if (total > self._budget or stat.st_mtime < cutoff) and path.stem not in self._running:
                 path.unlink()
+
+    def _make_room(self, size: int) -> None:
+        """Old logs give way, and none takes the room that leases need for their records."""
+
+        def is_short() -> bool:
+            disk = shutil.disk_usage(self._folder)
+            return disk.free < size + min(_RESERVE, disk.total // 4)
+
+        if not is_short():
+            return
+        for _, path in reversed(self._newest_first()):
+            if path.stem not in self._running:
+                path.unlink(missing_ok=True)
+                if not is_short():
+                    return
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def _newest_first(self) -> list[tuple[os.stat_result, Path]]:
+        logs = []
+        for path in self._folder.glob("*.log"):
+            with contextlib.suppress(FileNotFoundError):
+                logs.append((path.stat(), path))
+        return sorted(logs, key=lambda log: -log[0].st_mtime)

@@ -26,6 +26,7 @@ from pool_server.runtime import Ability, ImageInfo, require
 from pool_server.runtime.network import require_narrower
 
 _HEARTBEAT_PATIENCE = 1
+_KEPT_ALIVE_TTL = 120
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ class Leasing:
     def _terms(
         self, request: wire.AllocateRequest, wanted: Environment, plan: Plan, key: str
     ) -> Terms:
-        blueprint, env = plan.blueprint, dict(wanted.env or {})
+        blueprint, env, usual = plan.blueprint, dict(wanted.env or {}), self.settings.lease_ttl
         if request.port and Ability.IMAGES not in self.pool.runtime.abilities:
             # Nobody can tell us the image's command, so it must be the first process.
             spec = replace(blueprint.spec, env=tuple(self.pool.variables(env).items()))
@@ -183,7 +184,7 @@ class Leasing:
             blueprint=blueprint,
             graded_in=plan.graded_in,
             evaluation_blueprint=plan.evaluation_blueprint,
-            ttl=request.ttl or self.settings.lease_ttl,
+            ttl=request.ttl or (min(usual, _KEPT_ALIVE_TTL) if request.kept_alive else usual),
             lifetime=request.lifetime,
             instance_id=request.instance_id or "",
             run=request.run or "",

@@ -6,6 +6,7 @@ import hashlib
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,6 +44,15 @@ class _Running:
     answer: asyncio.Future[Encoded] = field(default_factory=asyncio.Future)
     task: asyncio.Task[None] | None = None
     listeners: int = 0
+
+
+_CURRENT: ContextVar[_Running | None] = ContextVar("call", default=None)
+
+
+def awaited() -> Callable[[], bool]:
+    """Gives a test of whether any caller is still waiting for the call that is now running."""
+    call = _CURRENT.get()
+    return lambda: call is None or call.listeners > 0
 
 
 class Calls:
@@ -160,7 +170,9 @@ class Calls:
                 call.answer.set_exception(error or OutcomeUnknown("the call was dropped midway"))
                 call.answer.exception()  # Nobody may be left to see it.
 
+        token = _CURRENT.set(call)
         task = self._background.spawn(work, for_request=True)
+        _CURRENT.reset(token)
         task.add_done_callback(settle)
         return task
 

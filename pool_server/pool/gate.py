@@ -11,8 +11,10 @@ from pool_protocol.errors import ContainerLost
 
 class Urgency(IntEnum):
     EVALUATION = 0
-    ROLLOUT = 1
-    SPARE = 2
+    FORK = 1
+    """Its parent holds a slot, which a queued group may be waiting for."""
+    ROLLOUT = 2
+    SPARE = 3
 
 
 class Entrant(Protocol):

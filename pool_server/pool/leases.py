@@ -14,6 +14,7 @@ from pool_protocol.errors import BadRequest, ContainerLost, LeaseExpired, LeaseN
 from pool_server import metrics
 from pool_server.background import Background
 from pool_server.pool.blueprint import Blueprint
+from pool_server.pool.calls import awaited
 from pool_server.pool.fleet import Container, Fleet
 from pool_server.pool.slot import Slot
 from pool_server.pool.store import StateUnavailable, Store
@@ -41,14 +42,22 @@ class Lease:
     container: Container
     """Work in it only through `NodePool.use`: in some phases it is gone, or holds hidden tests."""
     deadline: float = 0
-    calls: int = 0
-    """Calls in flight. Any one of them holds off expiry."""
+    callers: list[Callable[[], bool]] = field(default_factory=list)
+    """For each call in flight, whether its caller still waits. One that does holds off expiry."""
     slot: Slot | None = None
     """The slot that works for it now: its own, handed over, or a second one."""
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held for as long as `slot` is set."""
     stored: bool = True
     """False for one that lasts only as long as a call."""
+
+    @property
+    def calls(self) -> int:
+        return len(self.callers)
+
+    @property
+    def is_attended(self) -> bool:
+        return any(waits() for waits in self.callers)
 
     @property
     def has_container(self) -> bool:
@@ -173,7 +182,8 @@ class Leases:
         lease = self.get(lease_id)
         structlog.contextvars.bind_contextvars(**describe(lease.terms))
         container = lease.container
-        lease.calls += 1
+        lease.callers.append(waits := awaited())
+        self.renew(lease)
         try:
             yield lease
         except ContainerLost as error:
@@ -181,8 +191,9 @@ class Leases:
                 self.lose(lease, error)
             raise (self.why_gone(lease_id) if lease.terms.ended else error) from None
         finally:
-            lease.calls -= 1
-            self.renew(lease)
+            lease.callers.remove(waits)
+            if waits():
+                self.renew(lease)
 
     def renew(self, lease: Lease) -> None:
         lease.deadline = self._clock() + lease.terms.ttl
@@ -238,6 +249,9 @@ class Leases:
         await self._writes.finish()
 
     def expire(self) -> None:
+        for lease in self.open.values():
+            if lease.callers and lease.is_attended:  # A TTL counts from when its caller hangs up.
+                self.renew(lease)
         for lease in [lease for lease in self.open.values() if self._is_due(lease)]:
             self._end_due(lease)
         now = self._clock()
@@ -254,7 +268,7 @@ class Leases:
         await self._store.run(prune)
 
     def _is_due(self, lease: Lease) -> bool:
-        return lease.terms.outlived or (not lease.calls and self._clock() >= lease.deadline)
+        return lease.terms.outlived or (self._clock() >= lease.deadline and not lease.is_attended)
 
     def _end_due(self, lease: Lease) -> None:
         self.enter(lease, Phase.EXPIRED, "the lease's lifetime is over" * lease.terms.outlived)

@@ -136,7 +136,9 @@ class NodePool:
         """Leases on like terms, all or none. `made_from` is a fork's snapshot."""
         first = terms[0]
         blueprint = made_from or first.blueprint
-        containers = await self._obtain(blueprint, len(terms), wait, first.for_evaluation)
+        usual = Urgency.EVALUATION if first.for_evaluation else Urgency.ROLLOUT
+        urgency = Urgency.FORK if made_from else usual
+        containers = await self._obtain(blueprint, len(terms), wait, urgency)
         return await self._lease_out(terms, containers, stored=stored, forked=bool(made_from))
 
     async def prewarm(self, blueprint: Blueprint, count: int) -> int:
@@ -181,7 +183,7 @@ class NodePool:
 
     async def second_slot(self, blueprint: Blueprint, wait: float) -> Slot:
         """It goes ahead of rollouts. The caller must close it."""
-        (container,) = await self._obtain(blueprint, 1, wait, evaluation=True, errand=True)
+        (container,) = await self._obtain(blueprint, 1, wait, Urgency.EVALUATION, errand=True)
         return Slot(self.fleet, self.spares, container, fresh=True)
 
     @contextlib.asynccontextmanager
@@ -232,7 +234,7 @@ class NodePool:
 
         It is removed afterwards, unless the errand has left it to the warm set.
         """
-        (container,) = await self._obtain(blueprint, 1, wait, evaluation=True, errand=True)
+        (container,) = await self._obtain(blueprint, 1, wait, Urgency.EVALUATION, errand=True)
         try:
             yield container
         except ContainerLost as error:  # It must not pass for the loss of a lease's container.
@@ -283,11 +285,11 @@ class NodePool:
             await self.reconcile()
 
     async def _obtain(
-        self, blueprint: Blueprint, count: int, wait: float, evaluation: bool, errand: bool = False
+        self, blueprint: Blueprint, count: int, wait: float, urgency: Urgency, errand: bool = False
     ) -> list[Container]:
         """Ready containers, which the caller then owns."""
         await self.count_leftovers()
-        containers = await self._admit(blueprint, count, wait, evaluation)
+        containers = await self._admit(blueprint, count, wait, urgency)
         if not errand:
             for container in containers:
                 warm = container.is_ready and not container.awaited
@@ -312,17 +314,16 @@ class NodePool:
         return containers
 
     async def _admit(
-        self, blueprint: Blueprint, count: int, wait: float, evaluation: bool
+        self, blueprint: Blueprint, count: int, wait: float, urgency: Urgency
     ) -> list[Container]:
         if self.spares.available(blueprint) < count:
             await self.images.require_room()
         # Spares are taken only if the rest is there too: a request that held some containers
         # while it waited for others could deadlock with another.
         warm = min(count, self.spares.available(blueprint))
-        if not warm or not self.slots.try_take(count - warm, evaluation=evaluation):
+        if not warm or not self.slots.try_take(count - warm, urgency):
             warm = 0
-            await self.slots.take(count, wait, evaluation=evaluation)
-        urgency = Urgency.EVALUATION if evaluation else Urgency.ROLLOUT
+            await self.slots.take(count, wait, urgency)
         cold = [self.fleet.launch(blueprint, urgency) for _ in range(count - warm)]
         return self.spares.take(blueprint, warm, urgency) + cold
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from pool_protocol.errors import PoolError, PoolFull
 from pool_server import metrics, stages
+from pool_server.pool.gate import Urgency
 
 # A request that only waits for removals already under way is given this long, whatever its `wait`.
 REMOVAL_WAIT = 30
@@ -19,7 +20,7 @@ class _Waiter:
 
 
 class Slots:
-    """First come, first served, with evaluations first. Several slots come all at once."""
+    """By urgency, and then first come, first served. Several slots come all at once."""
 
     def __init__(self, capacity: int, max_queue: int) -> None:
         self.capacity = capacity
@@ -29,8 +30,7 @@ class Slots:
         self.on_shortage: Callable[[], None] = lambda: None
         self._max_queue = max_queue
         # Dicts keep their order, and let a waiter leave from the middle.
-        self._evaluations: dict[_Waiter, None] = {}
-        self._rollouts: dict[_Waiter, None] = {}
+        self._queues: list[dict[_Waiter, None]] = [{} for _ in Urgency]
         self.wanted = 0
 
     @property
@@ -39,7 +39,7 @@ class Slots:
 
     @property
     def waiting(self) -> int:
-        return len(self._evaluations) + len(self._rollouts)
+        return sum(map(len, self._queues))
 
     @property
     def unclaimed(self) -> int:
@@ -50,24 +50,20 @@ class Slots:
     def shortage(self) -> int:
         return -self.unclaimed if self.wanted else 0
 
-    def is_next(self, *, evaluation: bool) -> bool:
-        return not self._evaluations and (evaluation or not self._rollouts)
-
-    def try_take(self, count: int, *, evaluation: bool = False) -> bool:
-        if not self.is_next(evaluation=evaluation) or count > max(self.free, 0):
+    def try_take(self, count: int, urgency: Urgency = Urgency.SPARE) -> bool:
+        if any(self._queues[: urgency + 1]) or count > max(self.free, 0):
             return False
         self.used += count
         return True
 
-    async def take(self, count: int, wait: float, *, evaluation: bool) -> None:
+    async def take(self, count: int, wait: float, urgency: Urgency) -> None:
         began = time.monotonic()
         try:
-            if not self.try_take(count, evaluation=evaluation):
-                queue = self._evaluations if evaluation else self._rollouts
+            if not self.try_take(count, urgency):
                 with stages.stage("queue"):
-                    await self._queue(count, wait, queue)
+                    await self._queue(count, wait, self._queues[urgency])
         finally:
-            kind = "evaluation" if evaluation else "rollout"
+            kind = "evaluation" if urgency is Urgency.EVALUATION else "rollout"
             metrics.QUEUE_SECONDS.labels(kind).observe(time.monotonic() - began)
 
     def occupy(self) -> None:
@@ -79,7 +75,7 @@ class Slots:
         self._serve()
 
     def turn_away(self, error: PoolError, *, evaluations_too: bool) -> None:
-        for queue in (self._rollouts, self._evaluations)[: 1 + evaluations_too]:
+        for queue in self._queues[Urgency.EVALUATION if evaluations_too else Urgency.FORK :]:
             for waiter in list(queue):
                 self._leave(waiter, queue)
                 waiter.granted.set_exception(error)
@@ -119,7 +115,7 @@ class Slots:
         self.wanted -= waiter.count
 
     def _serve(self) -> None:
-        while queue := self._evaluations or self._rollouts:
+        while queue := next(filter(None, self._queues), None):
             waiter = next(iter(queue))
             if waiter.count > self.free:
                 return

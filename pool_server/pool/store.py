@@ -1,9 +1,11 @@
 """The state folder and its SQLite file. One thread does all the work, in order."""
 
 import asyncio
+import contextlib
 import fcntl
 import hashlib
 import os
+import shutil
 import socket
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -20,6 +22,7 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 FORMAT_VERSION = 2
+_LEAST_ROOM = 256 << 10
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -66,6 +69,11 @@ class Store:
     async def execute(self, sql: str, *values: Any) -> Sequence[Any]:
         return await self.run(lambda db: db.execute(sql, values).fetchall())
 
+    async def require_room(self) -> None:
+        with contextlib.suppress(OSError):  # A folder that was deleted is about to come back.
+            if (await asyncio.to_thread(shutil.disk_usage, self.folder)).free < _LEAST_ROOM:
+                raise self._unavailable("its disk is full")
+
     async def restore_if_deleted(self) -> None:
         try:
             await asyncio.get_running_loop().run_in_executor(self._thread, self._restore_if_deleted)
@@ -88,7 +96,7 @@ class Store:
         except (sqlite3.OperationalError, OSError) as error:
             raise self._unavailable(error) from error
 
-    def _unavailable(self, error: Exception) -> StateUnavailable:
+    def _unavailable(self, error: Exception | str) -> StateUnavailable:
         return StateUnavailable(
             f"cannot write to the state folder {self.folder} ({error}): free some room there"
         )

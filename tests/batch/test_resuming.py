@@ -47,3 +47,19 @@ def test_a_new_image_under_the_same_name_is_graded_again(tmp_path, server):
         assert (resolved_on(fixed), resolved_on(images.plain())) == (["a"], [])
     finally:
         subprocess.run(["docker", "rmi", name], check=True)
+
+
+def test_a_finished_report_is_replaced_only_when_asked(tmp_path, server):
+    def run(model, *more, status=0):
+        patches = [prediction(name, "", model) for name in "ab"]
+        command = arguments(tmp_path, [task("a"), task("b")], patches, "--url", server.url, *more)
+        return kit.run(*command, status=status).stderr
+
+    run("first")
+    finished = report(tmp_path / "out")
+    assert finished["model_name_or_path"] == "first"
+    assert "leaves out" in run("first", "--id", "a", status=2)
+    assert "the results of first" in run("second", status=2)
+    assert report(tmp_path / "out") == finished
+    run("second", "--replace")
+    assert report(tmp_path / "out")["model_name_or_path"] == "second"

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from eval_scripts.jobs import Failure, Job
-from eval_scripts.validation import judge
+from eval_scripts.validation import explain, judge
 from pool_protocol.wire import Verdict
 from tests.batch import kit
 from tests.batch.kit import NOOP, TEST_ADD, Gate, report, results, save, script, task
@@ -54,7 +54,12 @@ def test_planted_tasks_are_sorted_and_the_sound_ones_written_as_they_came(
         done = kit.finish(process)
     sorted_tasks = {each["instance_id"]: [each["instance_id"]] for each in tasks}
     expected = {"version": 1, "repeats": 2, "error": [], "not_run": [], **sorted_tasks}
-    assert report(out, "validation.json") == expected
+    found = report(out, "validation.json")
+    findings = found.pop("findings")
+    assert found == expected
+    assert findings["gold_fails"] == [f"the gold patch gives tests_failed: {kit.TEST_SUB}"]
+    assert findings["passes_unfixed"] == [f"in FAIL_TO_PASS, but passing with no patch: {TEST_ADD}"]
+    assert f"gold_fails: {findings['gold_fails'][0]}" in done.stdout
     assert json.loads((out / "sound.jsonl").read_text()) == rows[1]
     assert "1 of 5 sound" in done.stdout
     assert "passes unfixed" in (out / "report.html").read_text()
@@ -112,3 +117,14 @@ def result(code):
 )
 def test_a_task_is_sound_only_when_every_run_says_so(gold, unfixed, fitness):
     assert judge([*map(result, gold.split())], [*map(result, unfixed.split())]) == fitness
+
+
+def test_tests_on_the_wrong_list_are_named():
+    lists = {
+        "FAIL_TO_PASS": {"success": ["passes"], "failure": ["fails"]},
+        "PASS_TO_PASS": {"success": ["stays"], "failure": [f"t{n}" for n in range(12)]},
+    }
+    fields = {"graded_by": "tests", "returncode": 1, "evaluation_id": "e", "tests": lists}
+    unfixed = Verdict(resolved=False, outcome="tests_failed", **fields)
+    passing, failing = explain([], [unfixed, unfixed])
+    assert passing.endswith(": passes") and failing.endswith("t8, t9 and 2 more")

@@ -1,11 +1,12 @@
 """Misspelt options, the signatures of the workers' own client, and what an import loads."""
 
 import inspect
+import json
 import runpy
 
 import pytest
 
-from pool_client import Pool, SweEnvClient
+from pool_client import ExecResult, Pool, SweEnvClient, Verdict
 
 
 def public(thing):
@@ -40,3 +41,16 @@ def test_importing_the_client_loads_nothing_of_the_server_and_starts_no_thread(p
         "pool_server docker structlog prometheus_client pydantic_settings swebench aiohttp.web"
     )
     assert not set(servers.split()) & set(loaded.split())
+
+
+@pytest.mark.parametrize("good", [True, False])
+def test_a_failure_never_reads_as_a_success(good):
+    outcome = "resolved" if good else "tests_failed"
+    verdict = Verdict(
+        resolved=good, outcome=outcome, graded_by="tests", returncode=0, evaluation_id="e"
+    )
+    for reply in (verdict, ExecResult(returncode=int(not good), output="")):
+        assert float(reply.ok) == good
+        assert json.loads(reply.model_dump_json())["ok"] is True
+        with pytest.raises(TypeError, match="neither true nor false"):
+            bool(reply)

@@ -68,6 +68,19 @@ def test_hours_of_work_before_a_failure_leave_the_patience_whole():
     assert sum(pauses(retries, PoolUnreachable(""))) > 100
 
 
+@pytest.mark.parametrize("took", [5, 30, 100, 500])
+def test_slow_refusals_use_up_the_patience(took):
+    retries = Retries(Policy(120), None)
+    waits = pauses(retries, EngineUnavailable(""), took=took)
+    assert 120 <= sum(waits) + took * (len(waits) + 1) <= max(120 + took, 2 * took + 1)
+
+
+def test_one_slow_refusal_leaves_the_patience_whole():
+    retries = Retries(Policy(120), None)
+    assert retries.pause_after(EngineUnavailable("stopping"), 200, False) is not None
+    assert sum(pauses(retries, PoolUnreachable(""))) > 100
+
+
 def test_a_full_pool_that_used_up_the_wait_is_not_asked_again():
     assert pauses(Retries(Policy(120), wait=1), PoolFull("", 1), took=1.0) == []
 

@@ -175,3 +175,12 @@ async def test_200_leases_expire_together_and_allocations_still_get_through(
     client.close()
     assert 0 < most_at_once <= 2
     assert server.metrics()['swe_pool_leases_ended_total{reason="expired"}'] == 200
+
+
+async def test_a_fork_goes_ahead_of_a_group_that_waits_for_its_parents_slot(api, ask, slim_image):
+    parent = await api.lease(slim_image, run="held")
+    group = api.begin("/allocate_group", **ask, count=SLOTS)
+    await api.reaches(waiting=1)
+    await api.ok("/fork", lease_id=parent, wait=0)
+    assert not group.done()
+    await hang_up(group)

@@ -84,6 +84,7 @@ async def test_a_full_folder_refuses_what_it_cannot_record_and_recovers(
     ]:
         reply = await api.post(path, path, **asked)
         assert reply.get("code") == "pool_full" and str(small_disk) in reply["error"], reply
+    assert str(small_disk) in (await api.send("GET", "/healthz")).json()["error"]
     await api.ok("/heartbeat", **body)
     assert (await api.ok("/exec", **body))["output"] == "1\n"  # With no key, nothing is written.
     await api.ok("/close", lease_id=closed)
@@ -95,6 +96,26 @@ async def test_a_full_folder_refuses_what_it_cannot_record_and_recovers(
     assert (await api.ok("/exec", **body))["output"] == "3\n"
     await api.reaches(leases=1, active_containers=1)
     assert "Traceback" not in server.log()
+
+
+@pytest.mark.slow
+async def test_old_logs_give_way_and_no_log_fills_the_disk(start_pool, small_disk, plain_image):
+    server = start_pool("--state-dir", small_disk / "state")
+    api, logs = Api(server.url), small_disk / "state/evaluations"
+
+    async def grade(megabytes):
+        script = f"yes | head -c {megabytes}M; {FIXED}"
+        return await api.post(
+            "/evaluate", image=plain_image, patch=RIGHT, eval_script=script, allow_empty_patch=True
+        )
+
+    first, second = await grade(3), await grade(3)
+    assert first["resolved"] and second["resolved"]
+    assert [log.stem for log in logs.iterdir()] == [second["evaluation_id"]]
+    assert (await grade(20))["code"] == "pool_full"
+    assert list(logs.iterdir()) == []
+    assert (await api.send("GET", "/healthz")).status_code == 200
+    assert (await grade(1))["resolved"]
 
 
 async def test_a_folder_that_cannot_be_used_is_refused_and_left_as_it_is(start_pool, plain_image):

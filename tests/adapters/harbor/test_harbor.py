@@ -23,7 +23,7 @@ NO_DOCKERFILE = {"environment/Dockerfile": None, "environment/.keep": ""}
 
 @pytest.fixture(scope="module")
 def server():
-    with PoolProcess("--allow-builds", "--build-network", "none") as process:
+    with PoolProcess("--allow-builds", "--build-network", "none", "--lease-ttl", "20") as process:
         yield process
 
 
