@@ -66,7 +66,7 @@ class Evaluation:
         if (model := earlier.get(_MODEL, self._patches.model)) != self._patches.model:
             return f"the results of {model or 'another model'}"
         lost = set(earlier.get("submitted_ids", ())).difference(self._samples)
-        return f"{len(lost)} tasks that this run leaves out" if lost else None
+        return f"tasks that this run leaves out, such as {min(lost)}" if lost else None
 
     def report(self, out: OutFolder) -> list[Entry]:
         tasks, rates = self.plan.tasks, {name: self._rate(name, out) for name in self._samples}

@@ -118,7 +118,7 @@ class Validation:
     def would_lose(self, earlier: dict[str, Any]) -> str | None:
         ids = {name for fitness in Fitness for name in earlier.get(fitness, ())}
         lost = ids.difference(self._jobs)
-        return f"{len(lost)} tasks that this run leaves out" if lost else None
+        return f"tasks that this run leaves out, such as {min(lost)}" if lost else None
 
     def report(self, out: OutFolder) -> list[Entry]:
         tasks = self.plan.tasks

@@ -58,8 +58,8 @@ def test_a_finished_report_is_replaced_only_when_asked(tmp_path, server):
     run("first")
     finished = report(tmp_path / "out")
     assert finished["model_name_or_path"] == "first"
-    assert "leaves out" in run("first", "--id", "a", status=2)
-    assert "the results of first" in run("second", status=2)
+    assert "leaves out" in run("first", "--id", "a", status=1)
+    assert "the results of first" in run("second", status=1)
     assert report(tmp_path / "out") == finished
     run("second", "--replace")
     assert report(tmp_path / "out")["model_name_or_path"] == "second"

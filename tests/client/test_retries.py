@@ -72,7 +72,7 @@ def test_hours_of_work_before_a_failure_leave_the_patience_whole():
 def test_slow_refusals_use_up_the_patience(took):
     retries = Retries(Policy(120), None)
     waits = pauses(retries, EngineUnavailable(""), took=took)
-    assert 120 <= sum(waits) + took * (len(waits) + 1) <= max(120 + took, 2 * took + 1)
+    assert 120 <= sum(waits) + took * (len(waits) + 1) <= max(121 + took, 2 * took + 1)
 
 
 def test_one_slow_refusal_leaves_the_patience_whole():

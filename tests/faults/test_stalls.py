@@ -46,7 +46,7 @@ async def test_a_stalled_transfer_or_a_dead_callers_command_lets_the_lease_expir
     assert b"200" in await download[0].readline()
 
     await api.reaches(leases=0, active_containers=0)
-    assert impatient.log().count("lease expired") == 3
+    assert impatient.log().count('"lease expired"') == 3
     assert "Traceback" not in impatient.log()
     for _, writer in (upload, download):
         writer.close()
