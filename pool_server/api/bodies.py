@@ -11,7 +11,7 @@ from typing import TypeVar
 from aiohttp import hdrs, web
 from pydantic import BaseModel, ValidationError
 
-from pool_protocol.errors import BadRequest, PoolError, TooLarge
+from pool_protocol.errors import BadRequest, PoolError
 from pool_protocol.fields import complaints
 from pool_protocol.operations import JSON
 from pool_server.api.intake import BODIES, Intake, progress
