@@ -15,11 +15,12 @@ from pool_server.runtime.docker.building import CPU_PERIOD
 from pool_server.runtime.docker.disk import DockerDisk
 from pool_server.runtime.docker.disk.meter import Meter
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
-from pool_server.runtime.docker.firewall import Firewall, Rules
+from pool_server.runtime.docker.firewall import Firewall
 from pool_server.runtime.docker.firewall.helper import Helper
 from pool_server.runtime.docker.images import DockerImages
 from pool_server.runtime.docker.pinning import Pinning
 from pool_server.runtime.docker.stream import ExecStream
+from pool_server.runtime.filtering import Rules
 
 _FILTERED_LABEL = "swe-pool.filtered"
 _RESTARTED = "it was restarted from outside the pool, which lost its network's rules"
