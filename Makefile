@@ -16,7 +16,7 @@ PYTEST = python -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfil
 SHELL_FILES = .ci/run $(shell find . -name '*.sh' -not -path './.*' -not -path './$(VENV)/*')
 
 .PHONY: help demo install test test-all test-kubernetes test-podman serve lint format bench chaos \
-	test-kubernetes-quick test-deploy \
+	test-kubernetes-quick test-deploy test-rootless rootless-tools \
 	test-adapters images constraints micromamba plain-image
 
 help:
@@ -24,7 +24,7 @@ help:
 
 demo: $(VENV)/.core ## Run a few whole episodes on a pool of its own
 	@scripts/need.sh demo
-	@$(WITH_ENGINE) swe-pool demo $(ARGS)
+	@scripts/with-runtime.sh swe-pool demo $(ARGS)
 
 install: $(VENV)/.extras ## Install into .venv, with every extra and the test tools
 
@@ -52,7 +52,13 @@ test-podman: ## Put Podman through the conformance suite (needs root)
 test-adapters: ## Test Harbor, Inspect and the others, each in its own environment. ARGS=NAME picks one
 	@VENV=$(VENV) $(PREPARED) test scripts/test-adapters.sh $(ARGS)
 
+test-rootless: images rootless-tools ## Test the rootless runtime, with its server as an ordinary user
+	@$(PREPARED) "test test-rootless" python -m pytest tests/rootless tests/conformance --runtime rootless $(ARGS)
+
+rootless-tools: $(VENV)/rootless/bin/bwrap ## Install the rootless runtime's programs, without root
+
 serve: install ## Run a pool in the foreground
+	@python -m pool_server.runtime.choice | grep -vqx rootless || $(MAKE) --silent rootless-tools
 	@$(BIN)/swe-pool serve $(ARGS)
 
 lint: install ## Check style, types, shell programs, dependencies and the direction of imports
@@ -67,7 +73,7 @@ format: install ## Mend what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: ## Measure speed and memory against their targets
+bench: rootless-tools ## Measure speed and memory against their targets
 	@$(PREPARED) bench python -m benchmarks $(ARGS)
 
 chaos: ## Run episodes while servers, workers, replies and containers are destroyed
@@ -88,7 +94,12 @@ plain-image: | $(VENV)/bin/uv
 micromamba: install
 	@command -v micromamba >/dev/null || { \
 		echo "Installing conda-forge's micromamba into $(VENV)/conda."; \
-		$(INSTALL) py-rattler && python scripts/get_micromamba.py $(VENV)/conda; }
+		$(INSTALL) py-rattler && python scripts/conda_install.py $(VENV)/conda 'micromamba>=2,<3'; }
+
+$(VENV)/rootless/bin/bwrap: | $(VENV)/bin/uv
+	@echo "Installing conda-forge's bubblewrap, skopeo and slirp4netns into $(VENV)/rootless."
+	@$(INSTALL) py-rattler
+	@python scripts/conda_install.py $(abspath $(VENV))/rootless bubblewrap libseccomp skopeo slirp4netns
 
 $(VENV)/bin/uv:
 	@scripts/make-venv.sh $(VENV)

@@ -5,7 +5,16 @@ import importlib
 import sys
 import time
 
-BENCHMARKS = ("speed", "memory", "scale", "harness", "task_index", "gateway", "kubernetes")
+BENCHMARKS = (
+    "speed",
+    "memory",
+    "scale",
+    "harness",
+    "task_index",
+    "gateway",
+    "kubernetes",
+    "rootless",
+)
 
 
 def main():

@@ -46,15 +46,25 @@ def own_pool(flags: Sequence[str] = ()) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="swe-pool-", ignore_cleanup_errors=True) as folder:
         server = _start(Path(folder), flags)
         try:
-            yield _wait_until_ready(server, Path(folder))
+            url = _wait_until_ready(server, Path(folder))
+            if "--runtime" not in flags and runtime_of(url) == "rootless":
+                print("Using the rootless runtime, which needs no Docker.", file=sys.stderr)
+            yield url
         finally:
             _stop(server)
+
+
+def runtime_of(url: str) -> str:
+    """Behind a gateway, that of its first node."""
+    defaults = SyncPool(url).request("GET", "/defaults")["defaults"]
+    return str(defaults[0].get("runtime")) if defaults else ""
 
 
 def _start(folder: Path, flags: Sequence[str]) -> subprocess.Popen[bytes]:
     environment = _NO_CEILINGS | {
         name: value for name, value in os.environ.items() if name.upper() not in _NOT_INHERITED
     }
+    environment.setdefault("SWE_POOL_ARCHIVE_DIR", str(Path.cwd()))
     # The pool must find the packages that we found, though it runs in another folder.
     environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     command = [sys.executable, "-m", "pool_server", "--host", "127.0.0.1", "--port", "0"]

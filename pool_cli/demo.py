@@ -18,5 +18,7 @@ def demo(
 ) -> None:
     """Run whole episodes on a small task, print verdicts and timings, and clean up."""
     from eval_scripts.demo.run import run_demo
+    from pool_server.runtime.choice import for_a_new_pool
 
-    raise typer.Exit(0 if run_demo(url, Console(highlight=False)) else 1)
+    rootless = for_a_new_pool() == "rootless"
+    raise typer.Exit(0 if run_demo(url, Console(highlight=False), rootless=rootless) else 1)

@@ -16,6 +16,8 @@ from pydantic import (
 )
 
 DEFAULT_CWD = "/testbed"
+ARCHIVE = "docker-archive:"
+"""Before the path of a file from `docker save`, which is then an image's name."""
 MAX_SECONDS = 7 * 24 * 3600
 MAX_GROUP = 1024
 MAX_OUTPUT = 32 << 20
@@ -37,6 +39,8 @@ def parse_size(value: Any) -> Any:
 
 def canonical(image: str) -> str:
     """One spelling for each image: `docker.io/library/x` is `x:latest`."""
+    if image.startswith(ARCHIVE):
+        return image
     for registry in ("docker.io/", "index.docker.io/"):
         image = image.removeprefix(registry)
     if image.count("/") == 1:
@@ -69,7 +73,8 @@ def _command(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
 
 
 def _image_name(name: str) -> str:
-    if not _IMAGE.fullmatch(name):
+    is_archive = name.startswith(ARCHIVE) and name != ARCHIVE and name.isprintable()
+    if not (is_archive or _IMAGE.fullmatch(name)):
         raise ValueError(f"{name!r} is not an image name such as registry/name:tag")
     return name
 

@@ -22,12 +22,16 @@ from pool_server.runtime import ContainerSpec
 from pool_server.runtime.docker.engine import Engine, Lane
 from pool_server.runtime.docker.firewall.proof import try_policies
 from pool_server.runtime.docker.runtime import DockerRuntime
-from pool_server.startup import make_runtime
+from pool_server.runtime.rootless import survey
+from pool_server.runtime.rootless.host import find
+from pool_server.runtime.rootless.runtime import RootlessRuntime
+from pool_server.startup import make_runtime, with_runtime
 
 if TYPE_CHECKING:
     from pool_server.runtime.kubernetes.runtime import KubernetesRuntime
 
 _FILES_PER_CONTAINER = 4
+_FILES_PER_ROOTLESS_CONTAINER = 12
 _BRIDGE_PORTS = 1000
 _ROOM_FOR_IMAGES = 50 << 30
 _PROOFS = {
@@ -51,10 +55,14 @@ class Finding(NamedTuple):
 
 
 def check_machine(settings: Settings) -> list[Finding]:
+    if not settings.exec_server_urls:
+        settings = with_runtime(settings)[0]
     if settings.exec_server_urls:
         own = [_node(url, settings) for url in settings.exec_server_urls]
     elif settings.runtime == "kubernetes":
         own = [*asyncio.run(_cluster(settings)), _state_folder(settings), *_extras(settings)]
+    elif settings.runtime == "rootless":
+        own = [*asyncio.run(_rootless(settings)), _state_folder(settings), *_extras(settings)]
     else:
         own = [*asyncio.run(_engine(settings)), _state_folder(settings), *_extras(settings)]
     return [*own, _open_files(settings), _port(settings)]
@@ -89,6 +97,28 @@ async def _engine(settings: Settings) -> list[Finding]:
     root = info.get("DockerRootDir") if engine.endpoint.path else None
     findings = [answering, _limits(info), _capacity(info, settings), _engine_disk(root, settings)]
     return findings + (await _networks(settings) if answering.result != "fail" else [])
+
+
+async def _rootless(settings: Settings) -> list[Finding]:
+    try:
+        runtime = make_runtime(settings, f"doctor-{secrets.token_hex(6)}")
+        assert isinstance(runtime, RootlessRuntime)
+        try:
+            await runtime.ping()
+            await survey.try_a_container(runtime.host)
+            find("skopeo")
+        finally:
+            await runtime.close()
+    except PoolError as error:
+        found, _, cure = str(error).rpartition(". ")
+        return [Finding("runtime", "fail", f"rootless: {found or cure}", found and cure)]
+    findings = [Finding("runtime", "ok", f"rootless, with {runtime.host.bwrap}")]
+    for name, state, cure in runtime.features():
+        needed = name == "networks" and PUBLIC in (settings.network, settings.eval_network)
+        findings.append(
+            Finding(name, ("fail" if needed else "warn") if cure else "ok", state, cure)
+        )
+    return [*findings, _engine_disk(str(runtime.host.folder), settings)]
 
 
 async def _networks(settings: Settings) -> list[Finding]:
@@ -236,7 +266,8 @@ def _extras(settings: Settings) -> Iterator[Finding]:
 
 def _open_files(settings: Settings) -> Finding:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # The server raises its soft limit.
-    wanted = 256 + _FILES_PER_CONTAINER * settings.max_containers_per_node
+    each = _FILES_PER_ROOTLESS_CONTAINER if settings.runtime == "rootless" else _FILES_PER_CONTAINER
+    wanted = 256 + each * settings.max_containers_per_node
     if hard != resource.RLIM_INFINITY and hard < wanted:
         cure = f"Raise it to {wanted} with ulimit -Hn or systemd's LimitNOFILE."
         return Finding("open files", "fail", f"the hard limit is {hard}", cure)

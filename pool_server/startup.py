@@ -38,12 +38,15 @@ from pool_server.pool import calls
 from pool_server.pool.pool import NodePool
 from pool_server.pool.store import Store
 from pool_server.records.journal import Journal
-from pool_server.runtime import Ability, Runtime, require
+from pool_server.runtime import Ability, Runtime, choice, require
+from pool_server.runtime.rootless.runtime import RootlessRuntime
 from pool_tasks import TaskSet
 
 log = structlog.get_logger()
 _ABILITY_FOR = {
     "pids_limit": Ability.PROCESS_LIMIT,
+    "memory": Ability.MEMORY_LIMIT,
+    "cpus": Ability.CPU_LIMIT,
     "network_allow": Ability.ALLOW,
     "oci_runtime": Ability.OCI_RUNTIME,
     "disk_budget": Ability.IMAGES,
@@ -60,8 +63,16 @@ async def node_app(settings: Settings) -> AsyncIterator[web.Application]:
             known = parts.enter_context(await asyncio.to_thread(TaskSet.open, *settings.tasks))
         store = await asyncio.to_thread(Store, settings.state_dir, settings.pool_name)
         parts.push_async_callback(store.close)
+        settings, why = with_runtime(settings)
+        if why and settings.runtime != "docker":
+            log.info(f"using the {settings.runtime} runtime, because {why}")
         runtime = make_runtime(settings, store.pool_name)
         parts.push_async_callback(runtime.close)
+        if isinstance(runtime, RootlessRuntime):
+            for name, state, cure in await asyncio.to_thread(runtime.features):
+                if cure:
+                    log.warning(f"{name}: {state}", cure=cure)
+        choice.remember(str(settings.runtime), store.folder)
 
         tasks = Tasks(known, settings.allow_builds)
         node = _assemble(settings, pool := NodePool(settings, runtime, store), tasks)
@@ -76,6 +87,7 @@ async def node_app(settings: Settings) -> AsyncIterator[web.Application]:
         log.info(
             "pool ready",
             pool=store.pool_name,
+            runtime=settings.runtime,
             state_dir=str(store.folder),
             max_containers=pool.slots.capacity,
             leases=len(pool.leases.open),
@@ -98,9 +110,17 @@ async def node_app(settings: Settings) -> AsyncIterator[web.Application]:
             await node.calls.stop(max(0.0, grace_ends - time.monotonic()))
 
 
+def with_runtime(settings: Settings) -> tuple[Settings, str]:
+    """The settings with a runtime, and why it was chosen if they named none."""
+    if settings.runtime:
+        return settings, ""
+    runtime, why = choice.choose(settings.docker_host, settings.state_dir)
+    return settings.model_copy(update={"runtime": runtime}), why
+
+
 def make_runtime(settings: Settings, pool_name: str) -> Runtime:
     """A setting that the runtime could not enforce is refused."""
-    name = settings.runtime
+    name = with_runtime(settings)[0].runtime
     try:
         module = importlib.import_module(f"pool_server.runtime.{name}.runtime")
     except ModuleNotFoundError as error:

@@ -46,18 +46,18 @@ class Episode:
         return self.verdict.outcome == self.agent.expected
 
 
-async def play_all(url: str, image: str) -> list[Episode]:
+async def play_all(url: str, image: str, setup: str | None) -> list[Episode]:
     script = files(__package__).joinpath("evaluate.sh").read_text()
     async with Pool(url, patience=10) as pool:
         # As a trainer does with the next step's images, while the model is busy.
-        await pool.prewarm(image, len(AGENTS))
-        return await asyncio.gather(*(_play(pool, image, agent, script) for agent in AGENTS))
+        await pool.prewarm(image, len(AGENTS), setup=setup)
+        return await asyncio.gather(*(_play(pool, image, setup, each, script) for each in AGENTS))
 
 
-async def _play(pool: Pool, image: str, agent: Agent, script: str) -> Episode:
+async def _play(pool: Pool, image: str, setup: str | None, agent: Agent, script: str) -> Episode:
     clock = time.perf_counter
     began = clock()
-    async with pool.lease(image, instance_id="demo", run="demo") as box:
+    async with pool.lease(image, instance_id="demo", run="demo", setup=setup) as box:
         lease, commands = clock() - began, []
         for command in (*_LOOK_AROUND, agent.edit, "bash test.sh"):
             began = clock()

@@ -20,7 +20,7 @@ LABEL = "swe-pool.demo"
 """On all that a run makes, with the run's id as its value. Containers inherit it."""
 
 _REPOSITORY = "swe-pool-demo"
-_PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _REGISTRY_TIMEOUT = 3
 _ENGINE_TIMEOUT = 120
 _REMOVAL_TIMEOUT = 30
@@ -33,6 +33,8 @@ class DemoImage:
     name: str
     origin: str
     """What it was built from, in words."""
+    setup: str | None = None
+    """What a lease still has to run, to have the task."""
 
 
 @contextmanager
@@ -103,7 +105,7 @@ class _Build:
         with tempfile.TemporaryFile() as archive:
             write_root_filesystem(archive)
             archive.seek(0)
-            tag, changes = f"{self._id}-tools", [f"LABEL {LABEL}={self._id}", f"ENV PATH={_PATH}"]
+            tag, changes = f"{self._id}-tools", [f"LABEL {LABEL}={self._id}", f"ENV PATH={PATH}"]
             with uninterrupted():
                 self._api.import_image_from_data(archive, _REPOSITORY, tag, changes)
         return f"{_REPOSITORY}:{tag}"

@@ -63,8 +63,9 @@ class NodeSettings(Group):
     derived from the host name and the state folder's path."""
     tasks: Words = []
     """Files, folders or Hub datasets of tasks, which requests may then name by `instance_id`."""
-    runtime: Literal["docker", "kubernetes"] = "docker"
-    """What runs the containers. Podman counts as `docker`, through its socket."""
+    runtime: Literal["docker", "rootless", "kubernetes"] | None = None
+    """What runs the containers. Podman counts as `docker`, through its socket. Default: what this
+    pool ran on before, else `docker` if this user has it, else `rootless`."""
     on_exit: Literal["keep", "remove"] = "keep"
     """What SIGTERM does to leases: keep them for a restart, or remove them."""
 

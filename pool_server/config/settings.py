@@ -6,11 +6,13 @@ from pool_server.config import node, server
 from pool_server.config.docker import DockerSettings
 from pool_server.config.gateway import GatewaySettings
 from pool_server.config.kubernetes import KubernetesSettings
+from pool_server.config.rootless import RootlessSettings
 
 
 class Settings(
     BaseSettings,
     KubernetesSettings,
+    RootlessSettings,
     DockerSettings,
     GatewaySettings,
     node.RecordSettings,
@@ -46,6 +48,7 @@ GROUPS = (
     node.RecordSettings,
     node.RuntimeSettings,
     DockerSettings,
+    RootlessSettings,
     KubernetesSettings,
     GatewaySettings,
 )

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from pool_protocol.errors import BadRequest
-from pool_protocol.fields import DEFAULT_CWD, canonical
+from pool_protocol.fields import ARCHIVE, DEFAULT_CWD, canonical
 from pool_protocol.network import NONE, PUBLIC
 from pool_protocol.task import BUILT, IMAGES_FOLDER, Environment
 from pool_server import stages
@@ -93,6 +93,8 @@ class Planner:
 
             if wanted.image.startswith(BUILT):
                 require(self._runtime, Ability.BUILD, "image")
+            if wanted.image.startswith(ARCHIVE):
+                require(self._runtime, Ability.ARCHIVES, "image")
             if Ability.IMAGES in self._abilities:
                 name = (
                     wanted.image if wanted.image.startswith("sha256:") else canonical(wanted.image)
@@ -177,6 +179,10 @@ class Planner:
                 raise BadRequest(
                     f"allow: give it only with network `none` or `public`, not {network!r}"
                 )
+        if request.memory is not None:
+            require(self._runtime, Ability.MEMORY_LIMIT, "memory")
+        if request.cpus:
+            require(self._runtime, Ability.CPU_LIMIT, "cpus")
         memory = settings.memory if request.memory is None else request.memory
         most_memory = settings.max_memory or settings.memory
         if request.memory is None:

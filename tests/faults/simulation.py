@@ -43,7 +43,7 @@ class Engine:
 class Life:
     """One server's way to the engine: a `Runtime`. Once killed, it has no effect on anything."""
 
-    abilities = frozenset({Ability.PACING})
+    abilities = frozenset({Ability.PACING, Ability.MEMORY_LIMIT, Ability.CPU_LIMIT})
     images = ImageStore()
     disk = Disk()
 

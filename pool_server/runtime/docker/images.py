@@ -12,7 +12,6 @@ from pool_protocol.errors import (
     ContainerLost,
     EngineUnavailable,
     ImageNotFound,
-    PoolError,
     PoolFull,
     RegistryUnavailable,
 )
@@ -20,21 +19,10 @@ from pool_protocol.task import BUILT
 from pool_server.runtime import ContainerSpec, ImageInfo, ImageStore
 from pool_server.runtime.docker import building
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
+from pool_server.runtime.pulling import pull_error
 
 HELPER_REPOSITORY = "localhost/swe-pool-helper"
 _UNLISTED = ("<none>:", f"{HELPER_REPOSITORY}:")
-_THROTTLED = ("toomanyrequests", "too many requests", "rate limit")
-_MISSING = (
-    "not found",
-    "manifest unknown",
-    "name unknown",
-    "does not exist",
-    "no matching manifest",
-    "denied",
-    "unauthorized",
-    "authentication required",
-    "no basic auth credentials",
-)
 
 
 class DockerImages(ImageStore):
@@ -119,26 +107,8 @@ class DockerImages(ImageStore):
             # A failure can also arrive as an event, inside a reply that said 200.
             for event in api.pull(repository, tag, stream=True, decode=True):
                 if message := event.get("errorDetail", {}).get("message") or event.get("error"):
-                    raise _pull_error(name, message)
+                    raise pull_error(name, message)
                 if self._engine.closed:  # The process cannot exit while this thread runs.
                     raise EngineUnavailable("the server is stopping")
         except docker.errors.APIError as error:
-            raise _pull_error(name, str(error.explanation)) from error
-
-
-def _pull_error(name: str, message: str) -> PoolError:
-    lowered = message.lower()
-    if any(phrase in lowered for phrase in _THROTTLED):
-        return RegistryUnavailable(
-            f"the registry is throttling pulls of {name}: run `docker login` as the pool's user, "
-            f"or set --registry-mirror ({message})",
-            retry_after=30,
-        )
-    if "no space left" in lowered:
-        return PoolFull(f"the engine's disk is too full to pull {name}: set --disk-budget")
-    if any(phrase in lowered for phrase in _MISSING):
-        return ImageNotFound(
-            f"the image {name} is not on this node or in its registry: check the name, "
-            f"or run `docker login` as the pool's user ({message})"
-        )
-    return RegistryUnavailable(f"cannot pull {name} from its registry: {message}")
+            raise pull_error(name, str(error.explanation)) from error

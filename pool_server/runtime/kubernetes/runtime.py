@@ -44,7 +44,7 @@ _DYING = (137, 255)  # What an exec may exit with while its pod is being stopped
 class KubernetesRuntime:
     """Implements `Runtime`."""
 
-    abilities = frozenset({Ability.PACING})
+    abilities = frozenset({Ability.PACING, Ability.MEMORY_LIMIT, Ability.CPU_LIMIT})
     disk = Disk()
     images = ImageStore()
 
