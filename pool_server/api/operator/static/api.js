@@ -1,5 +1,7 @@
 // Reads from the pool. Paths are relative, so the page works behind a path prefix.
 
+import { encoded } from "./dom.js";
+
 const KEY = "swe-pool-token";
 const TIMEOUT_MS = 20000;
 
@@ -27,12 +29,12 @@ async function send(path, signal) {
 }
 
 export async function get(path, query = {}) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  return (await send(`${path}?${given}`, AbortSignal.timeout(TIMEOUT_MS))).json();
+  return (await send(`${path}?${encoded(query)}`, AbortSignal.timeout(TIMEOUT_MS))).json();
 }
 
-export async function download(path, name) {
-  const url = URL.createObjectURL(await (await send(path)).blob());
+// The browser streams the reply into a blob, which it keeps on disk once that is large.
+export async function download(path, name, query = {}) {
+  const url = URL.createObjectURL(await (await send(`${path}?${encoded(query)}`)).blob());
   Object.assign(document.createElement("a"), { href: url, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(url), TIMEOUT_MS);
 }

@@ -1,15 +1,17 @@
-// Bar charts in SVG. A series' name is a class, which gives it its colour.
+// Charts in SVG. A series' name is a class, which gives it its colour.
 
-import { clock, count, h, sum, words } from "./dom.js";
+import { clock, count, encoded, h, sum, words } from "./dom.js";
 
 const INTERVALS = 60;
+const FEWEST_INTERVALS = 10;
 
-// The pool leaves out intervals in which nothing happened.
+// The pool leaves out intervals in which nothing happened. A young pool's charts start with it.
 export function everyInterval({ now, step, intervals }) {
   const known = new Map(intervals.map((each) => [each.at, each]));
   const last = Math.floor(now / step) * step;
-  return Array.from({ length: INTERVALS }, (_, i) => {
-    const at = last - (INTERVALS - 1 - i) * step;
+  const length = Math.min(INTERVALS, Math.max(FEWEST_INTERVALS, (last - (intervals[0]?.at ?? last)) / step + 1));
+  return Array.from({ length }, (_, i) => {
+    const at = last - (length - 1 - i) * step;
     return known.get(at) ?? { at, timings: {}, outcomes: {}, errors: {}, peaks: {} };
   });
 }
@@ -30,14 +32,14 @@ export function stacked(intervals, series, valueOf, { label, height, legend }) {
       }),
     );
   });
-  const lines = [0, 50, 100].map((y) => h("line", { x1: 0, x2: INTERVALS, y1: y, y2: y }));
-  const times = [0, INTERVALS / 2, INTERVALS - 1].map((i) => clock(intervals[i].at).slice(0, -3));
+  const lines = [0, 50, 100].map((y) => h("line", { x1: 0, x2: intervals.length, y1: y, y2: y }));
+  const times = [0, intervals.length >> 1, -1].map((i) => clock(intervals.at(i).at).slice(0, -3));
   const key = series.map((name, n) => [name, legend(columns.map((values) => values[n]))]);
   return [
     h(
       "div.chart",
       h("div.scale", [top, top / 2, 0].map((value) => h("span", count(value)))),
-      canvas(`0 0 ${INTERVALS} 100`, { height, "aria-label": label }, lines, bars),
+      canvas(`0 0 ${intervals.length} 100`, { height, "aria-label": label }, lines, bars),
       h("div.times", times.map((time) => h("span", time))),
     ),
     h(
@@ -45,6 +47,52 @@ export function stacked(intervals, series, valueOf, { label, height, legend }) {
       key.map(([name, text]) => text && h("li", h(`i.${name}`), `${words(name)} `, h("b", text))),
     ),
   ];
+}
+
+// `points` are { x, y, told, target }, by x. A click on one leads to its `target`, if it has one.
+export function curve(points, nameOf, label) {
+  const [first, last] = [points[0].x, points.at(-1).x];
+  const low = Math.floor(Math.min(0, ...points.map((each) => each.y)));
+  const high = Math.ceil(Math.max(1, ...points.map((each) => each.y)));
+  const xs = points.map((each) => (last > first ? (100 * (each.x - first)) / (last - first) : 50));
+  const places = points.map((each, i) => `${xs[i]} ${(100 * (high - each.y)) / (high - low)}`);
+  const marks = points.map(({ told, target }, i) => {
+    const [from, to] = [xs[i - 1] ?? -1, xs[i + 1] ?? 101].map((x) => (x + xs[i]) / 2);
+    const go = target && { class: "target", click: () => (location.hash = encoded(target)) };
+    const reach = h("rect.reach", { x: from, width: to - from, height: 100 });
+    return h("g", go, h("title", told), reach, h(points.length > 48 ? "path.dot.faint" : "path.dot", { d: `M${places[i]}h0` }));
+  });
+  const quarters = [0, 0.25, 0.5, 0.75, 1];
+  const ends = last > first ? [first, last] : [first];
+  return h(
+    "div.chart",
+    h("div.scale", quarters.map((part) => h("span", String(high - part * (high - low))))),
+    canvas(
+      "0 0 100 100",
+      { height: 236, "aria-label": label },
+      quarters.map((part) => h("line", { x1: 0, x2: 100, y1: 100 * part, y2: 100 * part })),
+      h("path.area", { d: `M${xs[0]} 100L${places.join("L")}V100z` }),
+      h("path.curve", { d: `M${places.join("L")}` }),
+      marks,
+    ),
+    h("div.times", ends.map((x) => h("span", nameOf(x)))),
+  );
+}
+
+// `bars` are [name, count, meaning].
+export function histogram(bars, axis, label) {
+  const top = roundUp(Math.max(...bars.map(([, number]) => number)));
+  const shapes = bars.map(([name, number, meaning], i) => {
+    const height = (100 * number) / top;
+    return h("g", h("title", `${meaning}: ${count(number)}`), h(`rect.${name}`, { x: i + 0.08, width: 0.84, y: 100 - height, height }));
+  });
+  const lines = [0, 50, 100].map((y) => h("line", { x1: 0, x2: bars.length, y1: y, y2: y }));
+  return h(
+    "div.chart",
+    h("div.scale", [top, top / 2, 0].map((value) => h("span", count(value)))),
+    canvas(`0 0 ${bars.length} 100`, { height: 128, "aria-label": label }, lines, shapes),
+    h("div.times", axis.map((text) => h("span", text))),
+  );
 }
 
 export function sparkline(values, describe, label) {

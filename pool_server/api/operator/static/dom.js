@@ -29,10 +29,22 @@ export function paint(target, ...children) {
   if (target.firstChild?.isEqualNode(next)) return;
   const focusable = () => [...target.querySelectorAll("a, summary, button")];
   const focused = focusable().find((each) => each === document.activeElement);
-  const scrolled = [...target.querySelectorAll("pre[id]")].map((pre) => [pre.id, pre.scrollTop]);
+  const scrolled = [...target.querySelectorAll("pre[id], .short[id]")].map((each) => [each.id, each.scrollTop]);
   target.replaceChildren(next);
   for (const [id, top] of scrolled) document.getElementById(id)?.scrollTo({ top });
   if (focused) focusable().find((each) => each.isEqualNode(focused))?.focus({ preventScroll: true });
+}
+
+export const into = (id, ...children) => paint(document.getElementById(id), children);
+
+export function tile(name, value, note, alarming = false) {
+  return h(alarming ? "div.card.alarming" : "div.card", h("h2", name), h("b", value), h("p", { title: note }, note));
+}
+
+// An empty `run` stands for the episodes that have none.
+export function encoded(query) {
+  const given = Object.entries(query).filter(([name, value]) => value !== undefined && (value !== "" || name === "run"));
+  return String(new URLSearchParams(given));
 }
 
 // A heading that starts with ">" is that of a column of numbers.
@@ -50,9 +62,19 @@ export const badge = (name, text = words(name)) => h(`span.badge.${name}`, text)
 export const empty = (text) => h("p.empty", text);
 export const count = (number) => number.toLocaleString("en");
 export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
-export const link = (query, ...content) => h("a", { href: `#${new URLSearchParams(query)}` }, content);
+export const link = (query, ...content) => h("a", { href: `#${encoded(query)}` }, content);
+export const decimal = (number) => number.toFixed(2);
+export const shortId = (id) => id.slice(0, -16) || id;
+
+export function percent(part, whole) {
+  if (!whole) return "–";
+  const share = (100 * part) / whole;
+  if (share > 0 && share < 0.1) return "<0.1%";
+  return `${share < 10 || share > 99 ? +share.toFixed(1) : Math.round(share)}%`;
+}
 
 export function duration(seconds) {
+  if (seconds < 0.00005) return "0";
   if (seconds < 0.00995) return `${+(seconds * 1000).toFixed(1)} ms`;
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 99.95) return `${+seconds.toFixed(1)} s`;

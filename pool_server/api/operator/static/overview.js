@@ -1,10 +1,11 @@
-// The pool at a glance, and the list of leases.
+// The pool at a glance, its latest runs, and the list of leases.
 
 import { get } from "./api.js";
 import { everyInterval, meter, sparkline, stacked } from "./charts.js";
-import { badge, clock, count, duration, empty, h, link, paint, sum, table, words } from "./dom.js";
+import { badge, clock, count, decimal, duration, empty, h, into, link, percent, shortId, sum, table, tile, words } from "./dom.js";
+import { VERDICTS } from "./episodes.js";
 
-export const OUTCOMES = ["resolved", "tests_failed", "no_results", "patch_rejected", "timeout", "crashed", "tampered", "forfeited"];
+const RUNS_SHOWN = 5;
 const STAGES = {
   queue: "Waiting for a slot",
   pull: "Pulling images",
@@ -14,16 +15,17 @@ const STAGES = {
   evaluate: "Evaluations",
 };
 
-export async function overview({ span, ...filters }) {
-  const [{ pool }, activity, page] = await Promise.all([
+export async function overview({ span, runs: limit, ...filters }) {
+  const [{ pool }, activity, page, latest] = await Promise.all([
     get("status"),
     get("activity", { span }),
     get("leases", filters),
+    get("runs", { limit: limit ?? RUNS_SHOWN + 1 }),
   ]);
   return () => {
     const intervals = everyInterval(activity);
-    const into = (id, content) => paint(document.getElementById(id), content);
     into("tiles", tiles(pool, intervals));
+    into("runs", runs(latest.runs, limit));
     into("timings", timings(intervals));
     into("verdicts", verdicts(intervals));
     into("nodes", nodes(pool.nodes));
@@ -41,8 +43,6 @@ function totals(counts) {
 }
 
 function tiles(pool, intervals) {
-  const tile = (name, value, note, alarming = false) =>
-    h(alarming ? "div.card.alarming" : "div.card", h("h2", name), h("b", value), h("p", { title: note }, note));
   const across = (field) => count(sum(pool.nodes.map((node) => node[field])));
   const outcomes = totals(intervals.map((each) => each.outcomes));
   const errors = totals(intervals.map((each) => each.errors));
@@ -56,6 +56,23 @@ function tiles(pool, intervals) {
     tile("Warm", count(pool.warm), "containers ready to lease"),
     tile("Resolved", rate, `of ${count(graded)} verdicts`),
     tile("Errors", count(sum([...errors.values()])), named.join(", ") || "none", errors.size > 0),
+  ];
+}
+
+function runs(all, limit) {
+  if (!all.length) return empty("No episode yet. Give leases a run, and it shows here.");
+  const rows = all.slice(0, limit ?? RUNS_SHOWN).map((each) => [
+    link({ run: each.run }, h("span.name", each.run || "Episodes with no run")),
+    count(each.episodes),
+    each.graded ? decimal(each.reward / each.graded) : "–",
+    percent(each.resolved, each.graded),
+    meter([["resolved", 0, each.resolved / (each.graded || 1)]], `${each.resolved} of ${each.graded} resolved`),
+    clock(each.first_at),
+    clock(each.last_at),
+  ]);
+  return [
+    table(["Run", ">Episodes", ">Mean reward", ">Resolved", "", ">Began", ">Latest"], rows),
+    all.length > rows.length && h("p.paging", link({ runs: 200 }, "Older runs →")),
   ];
 }
 
@@ -88,7 +105,7 @@ function percentile(counts, rank) {
 }
 
 function verdicts(intervals) {
-  return stacked(intervals, OUTCOMES, (each, name) => each.outcomes[name], {
+  return stacked(intervals, Object.keys(VERDICTS), (each, name) => each.outcomes[name], {
     label: "Verdicts over time",
     height: 170,
     legend: (values) => sum(values) > 0 && count(sum(values)),
@@ -135,17 +152,18 @@ function leases({ leases, more, unreachable }, now, { before, ...filters }, span
     return [gap, empty(filtered ? "No lease matches." : "No lease has been granted yet."), paging];
   }
   const rows = leases.map((lease) => [
-    link({ lease: lease.lease_id }, h("code", lease.lease_id.slice(0, -16) || lease.lease_id)),
+    link({ lease: lease.lease_id }, h("code", shortId(lease.lease_id))),
     h("span.name", { title: lease.instance_id }, lease.instance_id || "–"),
-    lease.run ? link({ ...here, run: lease.run }, h("span.name", lease.run)) : "–",
+    lease.run ? link({ run: lease.run }, h("span.name", lease.run)) : "–",
     lease.kind,
     badge(lease.state, lease.busy ? "busy" : lease.state),
     lease.outcome && badge(lease.outcome),
     clock(lease.granted_at),
-    duration(lease.allocate_seconds),
+    duration(lease.queue_seconds),
+    duration(lease.allocate_seconds - lease.queue_seconds),
     count(lease.commands),
     duration(Math.max(0, (lease.ended_at ?? now) - lease.granted_at)),
   ]);
-  const headings = ["Lease", "Instance", "Run", "Kind", "State", "Outcome", ">Granted", ">Waited", ">Commands", ">Held"];
+  const headings = ["Lease", "Instance", "Run", "Kind", "State", "Outcome", ">Granted", ">Queue", ">Set-up, start", ">Commands", ">Held"];
   return [gap, table(headings, rows), paging];
 }
