@@ -12,6 +12,7 @@ import sys
 import uuid
 
 import aiohttp
+from tenacity import retry, stop_after_attempt, wait_random_exponential
 
 from pool_client import BadRequest, Pool, PoolError
 from pool_client.tasks import TaskSet
@@ -23,6 +24,7 @@ and you will get its output. Reply with no block when you are done."""
 FAULTS = (PoolError, aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError)
 
 
+@retry(stop=stop_after_attempt(TRIES), wait=wait_random_exponential(), reraise=True)
 async def ask(http, model, messages):
     """The model's next message. It is empty once the conversation has outgrown the context."""
     body = {"model": model, "messages": messages}

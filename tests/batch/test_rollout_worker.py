@@ -43,12 +43,15 @@ async def test_faults_of_the_model_and_the_pool_are_retried_and_never_scored(tmp
     server = start_pool("--no-confirm")
     # What each new conversation does. The four that meet a fault have not fixed anything.
     plans = iter(["500", "garbled", "aborted", "lost", "long", "nul", "idle", *["fix"] * 5])
+    hiccups = iter([web.Response(status=429)])  # It costs a call, and no episode.
 
     async def answer(request):
         body = await request.json()
         assert (body["model"], request.headers["Authorization"]) == ("tiny", "Bearer key")
         first, *rest = (message["content"] for message in body["messages"])
         assert "calc cannot subtract" in first
+        if (hiccup := next(hiccups, None)) is not None:
+            return hiccup
         if not rest:
             plan = next(plans)
             commands = {"fix": FIX, "long": FIX, "nul": "echo \0", "lost": "hostname"}
@@ -88,6 +91,7 @@ async def test_faults_of_the_model_and_the_pool_are_retried_and_never_scored(tmp
     assert report["outcomes"] == {"resolved": 6, "patch_rejected": 2, "ungraded": 3, "fault": 1}
 
 
+@pytest.mark.slow
 async def test_a_rollout_that_stays_broken_has_no_reward(tmp_path, pool, monkeypatch):
     async def answer(_):
         return web.Response(status=503)
