@@ -79,6 +79,12 @@ def _quoted(identifier: str) -> str:
 def _story(record: LeaseReply, full: bool) -> Iterator[Text | str]:
     lease = record.lease
     ending = f" at {clock(lease.ended_at)}" if lease.ended_at else ""
+    waits = {
+        "queue": lease.queue_seconds,
+        "image": lease.pull_seconds,
+        "set-up": lease.setup_seconds,
+        "start": lease.start_seconds,
+    }
     facts = {
         "Lease": f"{lease.lease_id} ({lease.kind})",
         "Instance": lease.instance_id,
@@ -88,7 +94,9 @@ def _story(record: LeaseReply, full: bool) -> Iterator[Text | str]:
         "Node": lease.node,
         "Image": lease.image and f"{lease.image} ({lease.image_id[:19]})",
         "State": lease.state + ending + (f": {lease.cause}" if lease.cause else ""),
+        "Waited": ", ".join(f"{name} {duration(each)}" for name, each in waits.items() if each),
         "Commands": f"{lease.commands} in {duration(lease.command_seconds)}",
+        "Fault": lease.fault,
     }
     yield from (_fact(name, value) for name, value in facts.items() if value)
     yield ""

@@ -26,6 +26,25 @@ from pool_server.sandbox.sessions import forget_shell
 TIME_IS_UP = "the lease's time_limit has passed: submit it"
 
 
+class _Meter:
+    """Counts the bytes of one transfer, in either direction."""
+
+    size = 0
+
+    async def of(self, pieces: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        async for piece in pieces:
+            self.size += len(piece)
+            yield piece
+
+    def before(self, sink: Sink) -> Sink:
+        self._sink = sink
+        return self
+
+    async def write(self, data: bytes) -> None:
+        self.size += len(data)
+        await self._sink.write(data)
+
+
 @dataclass(frozen=True)
 class Processes:
     settings: LeaseSettings
@@ -76,24 +95,24 @@ class Processes:
     async def write_file(
         self, request: wire.WriteFileRequest, content: AsyncIterable[bytes]
     ) -> wire.Reply:
-        async with self._transfer(request, "write") as (sandbox, path, user):
-            await files.write_file(sandbox, path, content, user, request.mode)
+        async with self._transfer(request, "write") as (sandbox, path, user, meter):
+            await files.write_file(sandbox, path, meter.of(content), user, request.mode)
         return wire.Reply()
 
     async def write_folder(
         self, request: wire.FileRequest, archive: AsyncIterable[bytes]
     ) -> wire.Reply:
-        async with self._transfer(request, "write folder") as (sandbox, path, user):
-            await files.write_folder(sandbox, path, archive, user)
+        async with self._transfer(request, "write folder") as (sandbox, path, user, meter):
+            await files.write_folder(sandbox, path, meter.of(archive), user)
         return wire.Reply()
 
     async def read_file(self, request: wire.FileRequest, sink: Sink) -> None:
-        async with self._transfer(request, "read") as (sandbox, path, user):
-            await files.read_file(sandbox, path, sink, user)
+        async with self._transfer(request, "read") as (sandbox, path, user, meter):
+            await files.read_file(sandbox, path, meter.before(sink), user)
 
     async def read_folder(self, request: wire.FileRequest, sink: Sink) -> None:
-        async with self._transfer(request, "read folder") as (sandbox, path, user):
-            await files.read_folder(sandbox, path, sink, user)
+        async with self._transfer(request, "read folder") as (sandbox, path, user, meter):
+            await files.read_folder(sandbox, path, meter.before(sink), user)
 
     async def diff(self, request: wire.DiffRequest) -> wire.DiffResult:
         pool, began = self.pool, time.monotonic()
@@ -112,15 +131,17 @@ class Processes:
     @contextlib.asynccontextmanager
     async def _transfer(
         self, request: wire.FileRequest, action: str
-    ) -> AsyncIterator[tuple[Sandbox, str, str | None]]:
-        """Gives the sandbox, the path and the user, and notes the transfer in the timeline."""
+    ) -> AsyncIterator[tuple[Sandbox, str, str | None, _Meter]]:
+        """Gives the sandbox, the path, the user and a meter, and notes the transfer."""
         with self.journal.holding(request.lease_id, "files") as lease:
             if action.startswith("write") and not time_left(lease):
                 raise BadRequest(TIME_IS_UP)
             began, path = time.monotonic(), resolve(lease, request.path)
-            yield await self._sandbox(lease), path, request.user or lease.terms.graded_in.user
+            user, meter = request.user or lease.terms.graded_in.user, _Meter()
+            yield await self._sandbox(lease), path, user, meter
             who = f" as {request.user}" if request.user else ""
-            self.journal.transferred(lease, f"{action} {path}{who}", time.monotonic() - began)
+            what = f"{action} {path}{who} ({meter.size:,} bytes)"
+            self.journal.transferred(lease, what, time.monotonic() - began)
 
     async def _sandbox(self, lease: Lease) -> Sandbox:
         self.pool.health.require()

@@ -228,8 +228,8 @@ def _offer(db: Connection, verdict: EvaluationSummary) -> bool:
     db.execute(
         "UPDATE leases SET outcome = :outcome, reward = :reward, evaluation_id = :evaluation_id, "
         "graded_apart_seconds = :seconds WHERE patch_id = :patch_id AND outcome IS NULL "
-        # One that a fault left with no reward does not get that of another rollout.
-        "AND (fault = '' OR NOT EXISTS "
+        # One that may yet be graded, or that met a fault, does not get another rollout's reward.
+        "AND ((fault = '' AND state != 'open') OR NOT EXISTS "
         "(SELECT 1 FROM leases WHERE lease_id = :lease_id AND kind = 'rollout'))",
         dict(verdict),
     )

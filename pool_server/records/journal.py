@@ -68,12 +68,6 @@ class Journal:
             self._writer.add(0, entries.waited, lease.id, task, seconds)
             self._note(lease, Happening("allocate", time.time() - whole, whole, lease.terms.image))
 
-    def noted(self, lease: Lease, kind: str, text: str, seconds: float, output: str = "") -> None:
-        """Add what has just ended to the lease's timeline. `records.Event` lists the kinds."""
-        redactor = self._redactor(lease)
-        text, output = redactor.ends(text, *_COMMAND_ENDS), redactor.ends(output, *_OUTPUT_ENDS)
-        self._note(lease, Happening(kind, time.time() - seconds, seconds, text, output))
-
     def executed(self, lease: Lease, request: ExecRequest, result: ExecResult) -> None:
         _EXEC_SECONDS.observe(result.duration)
         now, redactor, output = time.time(), self._redactor(lease, request.env), result.output

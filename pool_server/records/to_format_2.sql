@@ -34,9 +34,11 @@ CREATE TABLE refusals (
 CREATE INDEX refusals_by_time ON refusals (at);
 CREATE INDEX refusals_by_run ON refusals (run, at);
 
-CREATE TRIGGER count_transfer AFTER INSERT ON events
-WHEN new.kind IN ('file', 'diff') BEGIN
+CREATE TRIGGER count_other_work AFTER INSERT ON events
+WHEN new.kind IN ('process', 'file', 'diff') BEGIN
     UPDATE leases SET
+        commands = commands + (new.kind = 'process'),
+        command_seconds = command_seconds + (new.kind = 'process') * new.seconds,
         file_seconds = file_seconds + (new.kind = 'file') * new.seconds,
         diff_seconds = diff_seconds + (new.kind = 'diff') * new.seconds
     WHERE lease_id = new.lease_id;
@@ -67,8 +69,13 @@ SELECT evaluation_id, 'evaluation', instance_id, run, '', '', at, 'closed', at, 
     outcome, evaluation_id
 FROM evaluations WHERE lease_id IS NULL AND NOT of_a_rollout;
 
--- Format 1 did not split the wait, so all of it counts as the start.
+-- Format 1 did not split the wait, so all of it counts as the start. It dated a grant before it.
 UPDATE leases SET
+    granted_at = coalesce(
+        (SELECT min(at + seconds, coalesce(ended_at, at + seconds)) FROM events
+         WHERE lease_id = leases.lease_id AND kind = 'allocate'),
+        granted_at
+    ),
     task = CASE WHEN instance_id GLOB '*__eval'
         THEN substr(instance_id, 1, length(instance_id) - 6) ELSE instance_id END,
     start_seconds = allocate_seconds,

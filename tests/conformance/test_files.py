@@ -119,11 +119,11 @@ def test_a_folder_goes_in_and_comes_back_the_same(common_box, tmp_path):
 
 
 def test_files_and_programs_show_in_the_timeline(pool, common_box):
-    common_box.write_file("/tmp/seen", "", user="nobody")
+    common_box.write_file("/tmp/seen", "four", user="nobody")
     common_box.exec(["cat", "a b"])
     events = pool.request("GET", f"/leases/{common_box.lease_id}")["events"][-2:]
     assert [(event["kind"], event["text"]) for event in events] == [
-        ("file", "write /tmp/seen as nobody"),
+        ("file", "write /tmp/seen as nobody (4 bytes)"),
         ("exec", "cat 'a b'"),
     ]
 

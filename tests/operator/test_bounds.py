@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pool_protocol.records import LeasesQuery
 from pool_protocol.task import Environment
 from pool_server import metrics
+from pool_server.config.node import RecordSettings
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.terms import Terms
 from pool_server.records import entries, queries
@@ -76,6 +77,17 @@ def test_the_file_shrinks_to_its_budget_and_keeps_the_newest(tmp_path, ended):
     assert ("0" in names(db)) is not ended
     archive.close()
     assert 1 << 19 < (tmp_path / "records.db").stat().st_size <= 1 << 20
+
+
+def test_the_default_budget_holds_10000_episodes_of_100_commands(tmp_path):
+    archive, some = Archive(tmp_path, FOREVER, LARGE), 20
+    with archive.transaction() as db:
+        for number in range(some):
+            # The longest output that is kept, and room for the command, the patch and the tail.
+            record(db, str(number), commands=100, size=3072 + 2500)
+    archive.close()
+    size = (tmp_path / "records.db").stat().st_size
+    assert size / some * 10_000 < RecordSettings().record_budget
 
 
 def test_a_printed_patch_is_forgotten_when_the_agent_goes_on(tmp_path):

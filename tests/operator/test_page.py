@@ -12,7 +12,7 @@ from tests.operator import large_run
 from tests.operator.kit import MARKUP, READ_TOKEN, TARGET, TOKENS
 from tests.support.pools import PoolProcess
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 expect.set_options(timeout=60_000)
 
 
@@ -117,7 +117,7 @@ def test_a_runs_names_stay_text_and_its_files_are_in_the_timeline(page, story, p
     page.locator("#run-episodes .chip").click()
     expect(page.locator("#run-scope")).to_contain_text(f"__proto__={MARKUP}")
     page.locator("#run-episodes tbody a").first.click()
-    expect(page.locator(".event").last).to_contain_text("/testbed/notes.txt")
+    expect(page.locator(".event").last).to_contain_text("/testbed/notes.txt (4 bytes)")
     assert (page.locator("main img").count(), page.title()) == (0, "swe-pool")
 
 

@@ -5,6 +5,8 @@ import io
 import json
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer as Server
 
 from pool_client import BadRequest, EngineUnavailable, Pool, PoolFull, SyncPool
 from tests.batch import kit as batch
@@ -43,7 +45,7 @@ def run(own, plain_image):
         right.exec("echo right > answer")
         right.submit(SCRIPT, confirm=False, labels={"turns": 1}, **LISTS)
         wrong.exec("echo wrong > answer")
-        wrong.submit(SCRIPT, **LISTS, PASS_TO_PASS=[ABSENT])
+        wrong.submit(f"echo PASSED '{ABSENT}[1]'; {SCRIPT}", **LISTS, PASS_TO_PASS=[ABSENT])
     pool.evaluate("", SCRIPT, image=plain_image, instance_id="sum-2", run=ODD, labels={"step": 5})
     with pytest.raises(BadRequest), pool.lease(plain_image, network="other", **tags):
         pass
@@ -99,9 +101,26 @@ def test_an_export_has_each_episodes_commands_patch_and_tests(run):
     assert (rejected["outcome"], rejected["labels"]) == ("patch_rejected", {"step": "5"})
     assert wrong["events"][1]["text"] == "echo wrong > answer" and "+wrong" in wrong["patch"]
     assert wrong["verdict"]["failed_tests"] == {"FAIL_TO_PASS": [TARGET], "PASS_TO_PASS": [ABSENT]}
-    assert list(wrong["verdict"]["missing_tests"]) == [ABSENT]
+    assert wrong["verdict"]["missing_tests"] == {ABSENT: f"{ABSENT}[1]"}
     (brief,) = exported(run[0], ODD, labels={"turns": 1}, details=False)
     assert brief["lease_id"] == run[1] and "events" not in brief
+
+
+async def test_a_broken_export_goes_on_after_its_last_whole_line():
+    async def episodes(request):
+        if request.query.get("before") == "2.5":
+            return web.Response(body=b'{"granted_at":1}\n')
+        await (response := web.StreamResponse()).prepare(request)
+        await response.write(b'{"granted_at":3}\n{"granted_at":2.5}\n{"gran')
+        await eventually(lambda: file.getvalue())
+        request.transport.abort()
+        return response
+
+    app, file = web.Application(), io.BytesIO()
+    app.router.add_get("/episodes", episodes)
+    async with Server(app) as server:
+        assert await Pool(str(server.make_url(""))).export("r", file) == 3
+    assert [json.loads(line)["granted_at"] for line in file.getvalue().splitlines()] == [3, 2.5, 1]
 
 
 @pytest.mark.slow

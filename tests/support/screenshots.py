@@ -46,8 +46,9 @@ def row(name):
     )
 
 
-def solution(name, body):
-    return f"{kit.CALC}\n\ndef {name}(a, b):\n    return {FUNCTIONS[name][body]}\n"
+def solution(name, body, letters="ab"):
+    code = f"(a, b):\n    return {FUNCTIONS[name][body]}\n".translate(str.maketrans("ab", letters))
+    return f"{kit.CALC}\n\ndef {name}{code}"
 
 
 async def episode(box, task, name, right):
@@ -55,7 +56,9 @@ async def episode(box, task, name, right):
     for command in ("git log --oneline -3", "cat calc.py", f"grep -rn {name} --include=*.py ."):
         await asyncio.sleep(chance.uniform(0.2, 0.8))  # The model's turn.
         await box.exec(command)
-    await box.write_file("calc.py", solution(name, not right))
+    await box.write_file(
+        "calc.py", solution(name, not right, "".join(chance.sample("abijkmnpqxyz", 2)))
+    )
     await asyncio.sleep(chance.uniform(0.2, 0.8))
     await box.exec(f"python3 -c 'import calc; print(calc.{name}(2, 2))'")
     await box.submit(task=task)
@@ -81,7 +84,7 @@ async def shoot(browser, url, ready, height, path):
     await page.goto(url)
     await page.wait_for_selector(ready)
     picture = Image.open(io.BytesIO(await page.screenshot())).convert("RGB")
-    picture.quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
     await page.close()
 
 
@@ -99,7 +102,7 @@ async def main(url, tasks, folder):
         await asyncio.wait(workers)
         wrong = {"task": "calc__mul", "outcome": "tests_failed"}
         lease = (await pool.request("GET", "/leases", params=wrong))["leases"][0]["lease_id"]
-        await shoot(browser, f"{url}/#lease={lease}", ".diff", 1420, folder / "page-lease.png")
+        await shoot(browser, f"{url}/#lease={lease}", ".diff", 1480, folder / "page-lease.png")
 
 
 if __name__ == "__main__":

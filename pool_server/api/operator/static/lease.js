@@ -7,7 +7,7 @@ import { chips, OUTCOMES, STAGES, stageBar, stages, status } from "./episodes.js
 
 const MAX_PATCH_LINES = 3000;
 const GROUP_SHOWN = 32;
-const STAGE_OF = { exec: "commands", process: "commands", file: "commands", diff: "grading", evaluate: "grading" };
+const STAGE_OF = { exec: "commands", launch: "commands", process: "commands", file: "commands", diff: "grading", evaluate: "grading" };
 const GRADED_BY = {
   tests: "the test lists",
   test_exit_code: "the test command's exit status",
@@ -143,6 +143,7 @@ function alike(lease, others) {
 
 // The wait for the lease is one event in the records. Here each of its stages has a row.
 function byStage(lease, event) {
+  if (event.kind === "start") return [{ ...event, kind: "launch" }]; // Of a process, and no stage.
   if (event.kind !== "allocate") return [event];
   const texts = { queue: "waiting for a slot", pull: "pulling or building the image", setup: "the task's set-up scripts", start: event.text };
   let end = event.at;
@@ -165,7 +166,7 @@ function timeline(lease, recorded) {
       event.omitted_before > 0 && empty(`${count(event.omitted_before)} events are not kept.`),
       h(
         "details.event",
-        { id: `event-${event.at}` },
+        { id: `event-${event.kind}-${event.at}` },
         h(
           "summary",
           h("span.quiet.number", `+${duration(event.at - start)}`),
@@ -179,7 +180,7 @@ function timeline(lease, recorded) {
           ),
         ),
         STAGE_OF[event.kind] === "commands" && h("pre.command", event.text),
-        h("pre", { id: `output-${event.at}` }, plain(event.output) || "No output."),
+        h("pre", { id: `output-${event.kind}-${event.at}` }, plain(event.output) || "No output."),
       ),
     ];
   });
