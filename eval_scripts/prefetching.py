@@ -11,6 +11,7 @@ from eval_scripts.progress import Progress
 from eval_scripts.workers import work_through
 from pool_client import Forbidden, Pool, PoolError, Unauthorized
 from pool_protocol.fields import canonical
+from pool_protocol.task import Environment
 from pool_tasks import Task
 
 
@@ -79,6 +80,16 @@ async def prefetch_images(
         if image not in outcome.failed:
             (outcome.present if image in held else outcome.over_budget).append(image)
     return outcome
+
+
+async def prefetch_parser_image(pool: Pool, task: Task) -> str:
+    """For a task with its own parser. Only the pool knows the image. Returns any error."""
+    bare = task.model_copy(update={"environment": Environment(image=task.image)})
+    try:
+        await pool.prewarm(None, 0, task=bare)
+    except PoolError as error:
+        return str(error)
+    return ""
 
 
 async def _listed(pool: Pool) -> set[str]:

@@ -296,7 +296,7 @@ class Prefetch(_DatasetCommand):
 
     def __post_init__(self) -> None:
         from eval_scripts.batch import check_address
-        from eval_scripts.prefetching import own_pool_flags, prefetch_images
+        from eval_scripts.prefetching import own_pool_flags, prefetch_images, prefetch_parser_image
 
         if self.disk_budget is not None and configured_url(self.url):
             raise typer.BadParameter(
@@ -311,7 +311,12 @@ class Prefetch(_DatasetCommand):
                 outcome = asyncio.run(
                     prefetch_images(pool, list(images), self.workers, lambda of: tasks[images[of]])
                 )
+                ready = (tasks[images[image]] for image in outcome.present)
+                parsed = next((task for task in ready if task.verifier.own_parser), None)
+                no_parsers = asyncio.run(prefetch_parser_image(pool, parsed)) if parsed else ""
         typer.echo(f"{len(outcome.present)} of {len(images)} images are ready.")
+        if no_parsers:
+            typer.echo(f"The pool's --parser-image could not be pulled: {no_parsers}", err=True)
         if outcome.failed:
             typer.echo(f"{len(outcome.failed)} could not be pulled or built.", err=True)
         if outcome.over_budget:
@@ -320,4 +325,4 @@ class Prefetch(_DatasetCommand):
                 "a task needs it; to hold them all, raise --disk-budget.",
                 err=True,
             )
-        raise typer.Exit(0 if len(outcome.present) == len(images) else 1)
+        raise typer.Exit(0 if len(outcome.present) == len(images) and not no_parsers else 1)

@@ -41,7 +41,8 @@ _PROOFS = {
 }
 _EXTRAS = {
     "swebench": ("swebench", "--tasks and grading by test lists"),
-    "datasets": ("datasets", "Parquet files and Hugging Face datasets"),
+    "swesmith": ("swesmith", "SWE-smith's rows that plain pytest does not test"),
+    "datasets": ("huggingface_hub", "Parquet files and Hugging Face datasets"),
     "kubernetes": ("kubernetes_asyncio", "--runtime kubernetes"),
     "mini": ("minisweagent", "swe-pool mini"),
 }

@@ -14,12 +14,13 @@ _HEADERS = [
         (r"^--- (.+)\n\+\+\+ (.+)", r"--- \2\n+++ \1"),
         (r'^--- ("?)b/', r"--- \1a/"),
         (r'^\+\+\+ ("?)a/', r"+++ \1b/"),
+        (r"^(GIT binary patch\n)((?:.+\n)+\n)((?:literal|delta) (?:.+\n)+)\n?", r"\1\3\n\2"),
     )
 ]
 
 
 def reverse(patch: str) -> str:
-    """For a diff of text files. Hunks are counted out, since their lines may look like headers."""
+    """Hunks are counted out, since their lines may look like headers."""
     lines = iter(re.findall(r".*\n", patch.removesuffix("\n") + "\n"))
     parts, header = list[str](), ""
     for line in lines:

@@ -42,8 +42,12 @@ def with_stderr_last(command: str) -> str:
 
 
 def test_patch(row: TaskRow) -> str:
+    return without_stubs(fields.text(row.fields, "test_patch"))
+
+
+def without_stubs(patch: str) -> str:
     """Less the binary files that it names without their content, which git would refuse."""
-    files = re.split(r"^(?=diff --git )", fields.text(row.fields, "test_patch"), flags=re.MULTILINE)
+    files = re.split(r"^(?=diff --git )", patch, flags=re.MULTILINE)
     return "".join(text for text in files if not _BINARY_STUB.search(text))
 
 

@@ -1,5 +1,6 @@
 """The places that rows come from. Each reads its rows once, and writes rows back in its format."""
 
+import csv
 import gzip
 import hashlib
 import io
@@ -13,7 +14,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -21,6 +22,7 @@ import rapidjson
 
 from pool_protocol.errors import TaskError
 from pool_tasks.folders import read_folders, task_folders
+from pool_tasks.hub import NoSuchSplit, download, files_of
 from pool_tasks.json_rows import JsonRows, Layout, Row
 from pool_tasks.scratch import scratch_file
 
@@ -67,7 +69,7 @@ class Source:
             self._files = lambda: _files_in(self._path)
         elif hub and not path.exists() and _is_hub_name(name):
             self.dataset = name
-            self._files = lambda: self._cache_files
+            self._files = lambda: self._shards
         else:
             self._path, self._reader = path, partial(self._read_file, path)
             self._files = lambda: [path] * path.is_file()
@@ -97,7 +99,8 @@ class Source:
         return ".jsonl" if self.format.layout == "lines" else ".json"
 
     def place(self, number: int) -> str:
-        return f"{'line' if self.suffix == '.jsonl' else 'row'} {number}"
+        by_lines = self.suffix == ".jsonl" and self._reader != self._read_dataset
+        return f"{'line' if by_lines else 'row'} {number}"
 
     def error(self, number: int, problem: object) -> TaskError:
         return TaskError(f"{self.name}, {self.place(number)}: {problem}")
@@ -123,9 +126,9 @@ class Source:
         else:
             keyed = self.format.layout == "keyed"
             file.write(b"{" if keyed else b"[")
-            for count, row in enumerate(rows):
+            for written, row in enumerate(rows):
                 key = f"{json.dumps(row.key)}: " if keyed else ""
-                file.write(f"{',' if count else ''}\n{key}{json.dumps(row.value)}".encode())
+                file.write(f"{',' if written else ''}\n{key}{json.dumps(row.value)}".encode())
             file.write(b"\n}\n" if keyed else b"\n]\n")
 
     def _read_file(self, path: Path, take: Callable[[Row], None]) -> None:
@@ -139,7 +142,7 @@ class Source:
                 if not file.seekable():  # Parquet is read from its end.
                     stream = stack.enter_context(scratch_file())
                     shutil.copyfileobj(file, stream)
-                for row in self._parquet_rows(stream):
+                for row in self._table_rows(stream, "Parquet"):
                     take(row)
                 return
             if start.startswith(b"\x1f\x8b"):
@@ -153,53 +156,64 @@ class Source:
 
             rows.load(self.name, stack.enter_context(text), take_in_layout)
 
-    def _parquet_rows(self, file: IO[bytes]) -> Iterator[Row]:
+    def _table_rows(self, file: IO[bytes], kind: str) -> Iterator[Row]:
         try:
             import pyarrow
             import pyarrow.parquet
         except ImportError:
-            raise self._needs_extra("Parquet") from None
+            raise self._needs_extra(kind) from None
         try:
-            # Buffered and on one thread, so that a row group is never in memory whole.
-            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
-            self.format = Format(schema=bytes(table.schema_arrow.serialize()))
-            yield from _by_columns(table, pyarrow.default_memory_pool())
+            if kind == "Arrow":
+                stream = pyarrow.ipc.open_stream(file)
+                schema, rows = stream.schema, _by_batches(stream)
+            else:
+                # Buffered and on one thread, so that a row group is never in memory whole.
+                table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+                schema, rows = table.schema_arrow, _by_columns(table, pyarrow.default_memory_pool())
+            if self.format.schema:  # A column may be all null in one of a dataset's files.
+                earlier = pyarrow.ipc.read_schema(pyarrow.py_buffer(self.format.schema))
+                schema = pyarrow.unify_schemas([earlier, schema], promote_options="permissive")
+            self.format = Format(schema=bytes(schema.serialize()))
+            yield from rows
         except (pyarrow.ArrowException, UnicodeDecodeError) as error:
-            raise TaskError(f"{self.name} is not a sound Parquet file: {error}") from None
+            raise TaskError(f"{self.name} is not a sound {kind} file: {error}") from None
 
     def _read_dataset(self, take: Callable[[Row], None]) -> None:
-        table = self._load()
-        self.format = Format(schema=bytes(table.features.arrow_schema.serialize()))
-        batches = table.with_format("arrow").iter(_BATCH)
-        for number, value in enumerate((v for batch in batches for v in batch.to_pylist()), 1):
-            take(Row(number, value))
+        numbers = count(1)
+        for path in self._shards:
+            self._read_shard(path, lambda row: take(row._replace(number=next(numbers))))
+
+    def _read_shard(self, path: Path, take: Callable[[Row], None]) -> None:
+        if path.suffix == ".arrow":
+            with path.open("rb") as file:
+                for row in self._table_rows(file, "Arrow"):
+                    take(row)
+        elif path.suffix == ".csv":
+            csv.field_size_limit(1 << 30)
+            with path.open(encoding="utf-8-sig", errors="replace", newline="") as text:
+                for value in csv.DictReader(text):
+                    take(Row(0, value))
+        else:
+            self._read_file(path, take)
 
     @cached_property
-    def _cache_files(self) -> list[Path]:
-        """The library asks the Hub for the newest revision, and has other files for each."""
-        return [Path(file["filename"]) for file in self._load().cache_files]
-
-    def _load(self) -> Any:
-        name, split = self.dataset or str(self._path), self._split
+    def _shards(self) -> list[Path]:
+        """The Hub's library keeps other files for each revision."""
+        name = self.dataset or str(self._path)
         try:
-            import datasets
+            return (
+                download(name, self._split) if self.dataset else files_of(self._path, self._split)
+            )
         except ImportError:
             raise self._needs_extra("a Hugging Face dataset") from None
-        saved = any(Path(name, mark).exists() for mark in ("dataset_dict.json", "state.json"))
-        try:
-            loaded = datasets.load_from_disk(name) if saved else datasets.load_dataset(name)
+        except NoSuchSplit as error:
+            split, known = error.args
+            raise TaskError(
+                f"{name} has no split {split!r}. Add one of its own, as in {name}:SPLIT: {known}"
+            ) from None
         except Exception as error:  # The library's errors share no base class.
             what = "is no file, and" if self.dataset else "is a folder that"
-            cause = error.__cause__ or error
-            raise TaskError(f"{name} {what} cannot be loaded as a dataset: {cause}") from None
-        splits = loaded if isinstance(loaded, dict) else {split or str(loaded.split): loaded}
-        split = split or (next(iter(splits)) if len(splits) == 1 else "test")
-        if split not in splits:
-            raise TaskError(
-                f"{name} has no split {split!r}. Add one of its own, as in {name}:SPLIT: "
-                + ", ".join(splits)
-            )
-        return splits[split]
+            raise TaskError(f"{name} {what} cannot be loaded as a dataset: {error}") from None
 
     def _write_parquet(self, rows: Iterator[Row], file: IO[bytes]) -> None:
         import pyarrow
@@ -222,6 +236,12 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 def _is_hub_name(name: str) -> bool:
     return bool(_HUB_NAME.fullmatch(name)) and Path(name).suffix.lower() not in _FILE_SUFFIXES
+
+
+def _by_batches(stream: Any) -> Iterator[Row]:
+    for batch in stream:
+        for start in range(0, len(batch), _BATCH):
+            yield from (Row(0, value) for value in batch.slice(start, _BATCH).to_pylist())
 
 
 def _by_columns(table: Any, memory: Any) -> Iterator[Row]:

@@ -141,9 +141,11 @@ def test_the_swebench_extra_grades_by_test_lists(wheel, tmp_path):
 
 def test_the_datasets_extra_reads_a_dataset_and_parquet(wheel, tmp_path):
     python, _ = install_and_import(wheel, "datasets", tmp_path)
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/README.md").write_text("A card.")
     program = f"""
-import datasets, pool_tasks
-datasets.Dataset.from_list([{row()!r}]).save_to_disk("folder")
+import pool_tasks, pyarrow.parquet
+pyarrow.parquet.write_table(pyarrow.Table.from_pylist([{row()!r}]), "folder/rows.parquet")
 tasks = pool_tasks.TaskSet.open("folder")
 tasks.write(tasks.ids, "tasks.parquet")
 print(*pool_tasks.TaskSet.open("tasks.parquet").ids)

@@ -64,6 +64,8 @@ class Score(BaseModel):
     output: str = ""
     unbuilt: bool = False
     """Whether the step before the tests failed, so that older code may have been tested."""
+    undownloaded: bool = False
+    """Whether a download failed, so that no other run can show the work to be at fault."""
 
     @classmethod
     def of(cls, passed: bool, tests: ListResults | None = None) -> "Score":

@@ -6,13 +6,14 @@ from typing import Literal
 
 from pool_protocol.verifiers.base import ListResult, ListResults, Outcome, Score
 
-Rule = Literal["swebench_2", "live", "all_passed", "exactly_passed"]
+Rule = Literal["swebench_2", "swesmith", "live", "all_passed", "exactly_passed"]
 
 _MISSING = ""
 _PASSED, _EXPECTED = {"PASSED"}, {"PASSED", "XFAIL"}
 # The statuses that a rule accepts of a FAIL_TO_PASS test, and of a PASS_TO_PASS test.
 _MAKERS: dict[Rule, tuple[set[str], set[str]]] = {
     "swebench_2": ({*_EXPECTED, "SKIPPED"}, {*_EXPECTED, "SKIPPED"}),
+    "swesmith": ({*_EXPECTED, "SKIPPED"}, {*_EXPECTED, "SKIPPED"}),
     "live": (_PASSED, {"PASSED", "SKIPPED", _MISSING}),
     "all_passed": (_PASSED, _PASSED),
     "exactly_passed": (_PASSED, _PASSED),

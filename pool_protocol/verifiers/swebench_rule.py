@@ -10,6 +10,7 @@ from swebench.harness.log_parsers.python import MAP_REPO_TO_PARSER_PY
 from swebench.types import TestSpec
 
 from pool_protocol.errors import BadRequest
+from pool_protocol.verifiers import swesmith_profiles
 from pool_protocol.verifiers.base import ListResults, Outcome, Score
 from pool_protocol.verifiers.log import streams
 from pool_protocol.verifiers.pytest_log import advice, read_pytest, read_verbose
@@ -101,6 +102,12 @@ def _spec(lists: TestLists) -> Any:
 
 
 def _parser_name(lists: TestLists) -> str:
+    if (lists.log_parser or "").startswith(swesmith_profiles.PARSER):
+        try:
+            profile = swesmith_profiles.profile(str(lists.log_parser).partition(":")[2])
+        except LookupError as lack:
+            raise BadRequest(f"log_parser: on the pool, {lack}") from None
+        PARSER_REGISTRY[lists.log_parser] = lambda log, _: profile.log_parser(log)
     if lists.log_parser in PARSER_REGISTRY:
         return str(lists.log_parser)
     if not lists.log_parser:

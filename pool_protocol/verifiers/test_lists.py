@@ -1,5 +1,6 @@
 """SWE-bench's verifier: a parser reads the log, and two lists name the tests that must pass."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -8,6 +9,10 @@ from pydantic import BaseModel, ValidationError
 from pool_protocol.fields import Label, PathName, TestNames, complaints
 from pool_protocol.verifiers import list_rules
 from pool_protocol.verifiers.base import LOG_IS_CUT, Outcome, Run, Score, Verifier
+
+_TEST_PATH = re.compile(
+    r"(?:^|/)(?:[Tt]ests?|specs?|__tests__|e2e|test-?data)/|[._-](?:tests?|spec|unittest)\.\w+$"
+)
 
 
 class _Report(BaseModel):
@@ -33,6 +38,10 @@ class TestLists(Verifier):
     `{"tests": [{"name": ..., "status": "PASSED"}]}`."""
     rule: list_rules.Rule | None = None
     """Without one it is swebench's, or for `parser_files`, that every listed test passed."""
+    bug_paths: list[PathName] = []
+    """Set where the image was built from the fixed code, and these files were then changed. A patch
+    that disabled the build would pass on what the image holds, so it may change only sources."""
+    source_suffixes: list[Label] = []
 
     @property
     def flaw(self) -> str | None:
@@ -44,6 +53,11 @@ class TestLists(Verifier):
     def protected_paths(self) -> set[str]:
         tests = filter(_is_in_a_test_file, (*self.FAIL_TO_PASS, *self.PASS_TO_PASS))
         return super().protected_paths | {name.partition("::")[0] for name in tests}
+
+    def protects(self, path: str) -> bool:
+        if not self.bug_paths or path in self.bug_paths:
+            return False
+        return not path.endswith(tuple(self.source_suffixes)) or bool(_TEST_PATH.search(path))
 
     @property
     def target_doctests(self) -> dict[str, list[str]]:

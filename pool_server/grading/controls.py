@@ -31,8 +31,11 @@ class Controls:
     references: References
 
     async def require_a_failure_without_a_patch(self, task: Task, source: FreshContainers) -> None:
-        """Test lists say what must change. A script without them has to show it."""
-        if task.lists_tests:
+        """Test lists say what must change. A script without them has to show it.
+
+        So has one whose image was built from the fixed code, since it may not build again.
+        """
+        if task.verifier.kind == "tests" and not task.verifier.bug_paths:
             return
 
         async def run(_: Rerun) -> RerunResult:
@@ -41,6 +44,10 @@ class Controls:
 
         key = await asyncio.to_thread(_key, task, source)
         if (await self.references.get(key, Rerun("none", watched=False), run)).passed:
+            if task.lists_tests:
+                raise BadRequest(
+                    "the task's tests pass with no patch: its test command may not rebuild the code"
+                )
             raise BadRequest(
                 "eval_script: it passes with no patch, so it cannot tell a fix from none. "
                 f"{_CURE}, or end the script with a test that fails until the bug is fixed. "

@@ -101,7 +101,8 @@ async def grade_state(
     except BadRequest as error:  # The agent may have removed the folder, a user or a program.
         score = Score(outcome=Outcome.NO_RESULTS, error=str(error))
     if score.outcome is Outcome.NO_RESULTS:
-        if verifier.official or not await _works_untouched(again, run_aside):
+        excused = verifier.official or score.undownloaded
+        if excused or not await _works_untouched(again, run_aside):
             raise BadRequest(f"no reward: {score.error}. The output ends:\n{score.output[-1000:]}")
         blame = f"{score.error}, though it works in a container that the agent has not touched"
         score = score.model_copy(update={"outcome": Outcome.FORFEITED, "error": blame})

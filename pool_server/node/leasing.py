@@ -100,6 +100,9 @@ class Leasing:
         )
         async with planning as plan:
             ready = await pool.prewarm(plan.blueprint, request.count) if request.count else 0
+        if request.task and request.task.verifier.own_parser:
+            async with pool.planner.for_parsers(pool.wait(request.wait)):
+                pass  # The plan has pulled --parser-image.
         return wire.PrewarmReply(ready=ready)
 
     async def heartbeat(self, lease_id: str) -> None:

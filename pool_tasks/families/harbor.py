@@ -18,6 +18,7 @@ NAME = "harbor"
 _LOGS = "/logs/verifier"
 _ASKS_FOR = {
     "steps": "several steps",
+    "artifacts": "files to be collected",
     "verifier.environment": "a separate container for the verifier",
     "verifier.collect": "commands that collect files for the verifier",
     "environment.gpus": "a GPU",
@@ -30,9 +31,14 @@ _FROM_THE_HOST = re.compile(r"\$\{[^}:]+(?::-(.*))?\}", re.DOTALL)
 _ENTRYPOINT = re.compile(r"^[ \t]*ENTRYPOINT[ \t]+(?!\[\s*\])", re.MULTILINE | re.IGNORECASE)
 # The last lines of nearly every script of Terminal-Bench.
 _BY_PYTEST = re.compile(
-    r"^(?!.*-qq)[^#\n]*\bpytest [^\n|>&;]*?(/tests/[\w./-]+\.py)[^\n|>&;]*\n"
+    r"^(?!.*-qq)[^#\n]*\bpytest [^\n|>&;]*?(/tests/[\w./-]+\.py|(?<= )test\w+\.py)[^\n|>&;]*\n"
     rf"\s*if \[ \$\? -eq 0 \]; then\s+echo 1 > {_LOGS}/reward.txt\s+"
     rf"else\s+echo 0 > {_LOGS}/reward.txt\s+fi\s*\Z",
+    re.MULTILINE,
+)
+_DOWNLOADS = re.compile(
+    r"^[^#\n]*\b(?:(?:curl|wget) .*https?://(?!localhost|127\.)|uvx|uv (?:run|sync|add)|git clone"
+    r"|(?:apt|apt-get|pip3?|npm) .*install)",
     re.MULTILINE,
 )
 
@@ -111,13 +117,16 @@ def _task(row: TaskRow) -> Task:
     toml = tomllib.loads(row.word("task_toml"))
     config = _Config.model_validate(toml)
     _refuse_what_is_not_done(toml, config, row)
-    by_pytest = _BY_PYTEST.search(row.word("test_sh"))
+    script = row.word("test_sh")
+    is_online = config.network(config.verifier) != (NONE, [])
     verifier = RewardFile(
         eval_script=f"{config.verifier.exports}/tests/test.sh\n",
         folders={"/tests": row.word("tests_tar"), _LOGS: ""},
         reward_file=f"{_LOGS}/reward.txt",
         reward_json=f"{_LOGS}/reward.json",
-        pytest_file=by_pytest[1] if by_pytest else None,
+        pytest_file=_pytest_file(script),
+        calls_the_agent=bool(re.search(r"localhost|127\.0\.0\.1|0\.0\.0\.0", script)),
+        downloads=is_online and bool(_DOWNLOADS.search(script)),
         timeout=config.verifier.timeout_sec or 600,
         user=config.verifier.user,
         login=False,
@@ -135,6 +144,15 @@ def _task(row: TaskRow) -> Task:
         environment=_environment(config, row.word("environment_tar")),
         verifier=verifier,
     )
+
+
+def _pytest_file(script: str) -> str | None:
+    if not (found := _BY_PYTEST.search(script)):
+        return None
+    if found[1].startswith("/"):
+        return found[1]
+    folders = re.findall(r"\bcd +(\S+)", script)
+    return f"/tests/{found[1]}" if folders[-1:] == ["/tests"] else None
 
 
 def _environment(config: _Config, context: str) -> Environment:

@@ -11,6 +11,8 @@ from pool_tasks.row import TaskRow
 NAME = "swe-bench-live"
 _MULTILANG_LIMIT = 150 * 60
 _PRINTED = re.compile(r"\bcat((?: +[\w./*][\w./*-]*)+)(?= *(?:$|[;|&]| 2>))")
+# A few repositories lie a level lower. Their commands still start in /testbed.
+_TO_THE_REPOSITORY = 'for git in .git */.git; do [[ -e $git ]] && cd "./${git%.git}" && break; done'
 _DRIVER = """\
 import json, sys
 
@@ -45,7 +47,7 @@ def read(row: TaskRow) -> Task:
         options["log_parser"] = "parse_log_pytest"
     else:
         options["parser_files"] = {"parser.py": _DRIVER, "source": source}
-    before = [scripts.place_tests(row)]
+    before = [f"({_TO_THE_REPOSITORY}\n{scripts.place_tests(row)}\n) || exit"]
     if is_pytest and not (rebuild or show):
         tests = scripts.evaluated(run)
         return scripts.scripted_task(row, before=before, tests=tests, rule="swebench_2", **options)

@@ -4,10 +4,11 @@ import pytest
 
 from pool_client import BadRequest, Pool
 from pool_tasks import TaskSet
+from pool_tasks.families import read_task
 from tests.batch import kit
 from tests.batch.kit import CALC, FIX, NOOP
 from tests.support import images
-from tests.tasks.scriptless import FAMILIES, TEST_PATCH, makers_copy, row
+from tests.tasks.scriptless import FAMILIES, PYTEST, TEST_PATCH, makers_copy, row
 
 # The branch `fix` has the fix and its tests, as the images of Pro have.
 LAYOUT = r"""
@@ -85,3 +86,15 @@ async def test_pros_tests_come_from_a_fix_commit_that_the_patchs_code_cannot_rea
             "pwd; git log --all --format=%s | grep fix; ls test_sub.py /tmp/*.diff"
         )
         assert seen.output.startswith("/app\nls:") and seen.output.count("No such file") == 2
+
+
+@pytest.mark.slow
+async def test_lives_repository_may_lie_a_level_lower(pool):
+    lower = "RUN cd / && mv testbed calc2 && mkdir testbed && mv calc2 testbed/calc"
+    image = images.derive("scriptless-lower", f"{LAYOUT}{lower}")
+    task = read_task(row("live", image=image, test_cmds=["cd calc", PYTEST]))
+    async with pool.lease(task=task) as box:
+        assert (await box.exec("git -C calc log --all --format=%s | grep -c fix")).output == "0\n"
+        await box.exec("git -C calc apply", stdin=FIX)
+        assert (await box.submit(task=task, confirm=True)).resolved
+    assert (await pool.evaluate(NOOP, task=task)).outcome == "tests_failed"

@@ -49,6 +49,7 @@ def test_task_toml_gives_the_folder_users_limits_and_networks(tmp_path):
         ("[[steps]]\nname = 'a'", {"instruction.md": None}, "several steps"),
         ("verifier.environment_mode = 'separate'", {}, "separate container"),
         ("verifier.environment.cpus = 1", {}, "separate container"),
+        ("artifacts = ['/app/out']", {}, "(artifacts)"),
         ("environment.gpus = 1", {}, "a GPU"),
         ("environment.os = 'windows'", {}, "environment.os"),
         ("environment = 3", {}, "task.toml: environment"),
@@ -58,7 +59,7 @@ def test_task_toml_gives_the_folder_users_limits_and_networks(tmp_path):
         ("", {"tests/test.sh": None}, "no tests/test.sh"),
         ("", {"environment/Dockerfile": None}, "no environment/Dockerfile"),
         ("", {"environment/Dockerfile": "FROM a\nENTRYPOINT serve"}, "ENTRYPOINT"),
-        ("", {"tests/big": random.Random(0).randbytes(2 << 20)}, "more than 1 MiB"),
+        ("", {"tests/big": random.Random(0).randbytes(2 << 20)}, "pack to more than"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

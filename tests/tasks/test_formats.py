@@ -258,7 +258,7 @@ def test_a_bad_row_in_parquet_is_named_by_its_number(tmp_path):
 def test_without_the_extra_the_message_names_it(tmp_path, monkeypatch):
     (tmp_path / "t.parquet").write_bytes(b"PAR1")
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    monkeypatch.setitem(sys.modules, "datasets", None)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     for source in (tmp_path / "t.parquet", "SWE-bench/SWE-bench_Verified"):
         assert "swe-pool[datasets]" in refusal(source)
 
@@ -267,7 +267,8 @@ def test_reading_json_loads_nothing_heavy(file):
     file.write_text(lines(ROWS))
     program = (
         "import sys; from pool_tasks import TaskSet; TaskSet.open(sys.argv[1]);"
-        "print(sorted({'pyarrow', 'datasets', 'swebench', 'pool_server'} & set(sys.modules)))"
+        "print(sorted({'pyarrow', 'huggingface_hub', 'swebench', 'pool_server'}"
+        " & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", program, file], text=True) == "[]\n"
 

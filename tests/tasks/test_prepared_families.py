@@ -81,9 +81,11 @@ def outcomes(row, text, folder):
 def test_a_reversed_patch_undoes_each_kind_of_change(tmp_path):
     script = r"""
         git init -q; printf 'a\n-- b\nc' >text; echo x >gone; seq 9 >'old name'; echo >run
+        head -c 9 /dev/zero | tee bin >old.bin
         git add .; git -c user.name=a -c user.email=a@b commit -qm a
         printf '++ a\n@@ -1 +1 @@\nc\r\nd' >text; rm gone; mv 'old name' né; chmod +x run
-        echo y >new; touch empty; git add -A; git diff --cached -M
+        echo y >new; touch empty; printf '\0a' >bin; rm old.bin
+        git add -A; git diff --cached -M --binary
     """
     patch = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path).decode()
     undo = ["bash", "-c", "git apply --index && git diff --quiet HEAD"]
@@ -96,9 +98,8 @@ def test_a_reversed_patch_undoes_each_kind_of_change(tmp_path):
     [
         ({"patch": ""}, "no patch"),
         ({"FAIL_TO_PASS": []}, "no FAIL_TO_PASS"),
-        ({"FAIL_TO_PASS": ["test_a (acme.Test)"]}, "pytest"),
-        ({"patch": BUG.replace(".py", ".go")}, "Python"),
-        ({"instance_id": "python__mypy.e93f06ce.a"}, "this repository"),
+        ({"FAIL_TO_PASS": ["test_a (acme.Test)"]}, "no profile of acme__sums.0123abcd"),
+        ({"patch": BUG.replace(".py", ".go")}, "no profile"),
     ],
 )
 def test_a_swesmith_row_that_would_be_graded_wrongly_is_refused(changes, named):

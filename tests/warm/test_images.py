@@ -12,8 +12,10 @@ from pathlib import Path
 import pytest
 
 from pool_client import ImageNotFound, PoolFull, RegistryUnavailable
+from tests.batch import kit
 from tests.support.engines import PrivateEngine
 from tests.support.waiting import eventually, wait_until
+from tests.tasks.scriptless import row
 
 # All inside the engine's own network. The three serve the same images.
 OPEN, TURNSTILE, LOCKED = "127.0.0.1:5000", "127.0.0.1:5001", "127.0.0.1:5002"
@@ -161,3 +163,17 @@ async def test_near_a_full_disk_nothing_more_is_pulled_or_started(own_pool, engi
     assert held(engine) == "a"
     with pytest.raises(PoolFull, match="disk is nearly full"):
         await pool.prewarm(f"{OPEN}/a", 1)
+
+
+@pytest.mark.slow
+def test_prefetch_pulls_the_parser_image_where_a_task_needs_it(own_pool, engine, folder, tmp_path):
+    server, _ = own_pool("--parser-image", f"{TURNSTILE}/c", engine=engine)
+    rows = [row("live", image=f"{OPEN}/a"), row("multilang", image=f"{OPEN}/b")]
+    usual = ["prefetch", "--tasks", kit.save(tmp_path / "t.jsonl", rows), "--url", server.url]
+    kit.run(*usual, "--id", "live")
+    assert held(engine) == "a"
+    (folder / "throttle").touch()
+    assert "--parser-image" in kit.run(*usual, "--patience", 0, status=1).stderr
+    (folder / "throttle").unlink()
+    kit.run(*usual)
+    assert held(engine) == "abc"

@@ -15,6 +15,10 @@ if ! cd -- "$1" 2>/dev/null; then
 fi
 top=$PWD
 until [[ -e $top/.git || -z $top ]]; do top=${top%/*}; done
+if [[ -z $top && $PWD != / ]]; then # Some images hold their one repository a level lower.
+    lower=("$PWD"/*/.git)
+    [[ ${#lower[@]} == 1 && -e ${lower[0]} ]] && top=${lower[0]%/.git}
+fi
 if [[ -z $top ]] || ! objects=$(repo_git rev-parse --git-path objects); then
     echo "cwd: $1 is not in a git repository of the image" >&2
     exit "$UNFIT"
