@@ -136,7 +136,7 @@ async def _add_verdicts(request: web.Request, leases: Sequence[records.LeaseSumm
             for each in verdicts:
                 if each.patch_id == rollout.patch_id and each.at >= (rollout.patch_at or 0):
                     rollout.outcome, rollout.evaluation_id = each.outcome, each.evaluation_id
-                    rollout.reward = each.reward
+                    rollout.reward, rollout.graded_apart_seconds = each.reward, each.seconds
                     break
 
 
