@@ -88,7 +88,8 @@ async def test_a_whole_episode_works_and_leaves_records(site, caller, pool, slim
 
     async def linked():
         record = (await caller.get(f"/leases/{box.lease_id}"))["lease"]
-        return record.get("evaluation_id") and record
+        graded = (await caller.get(f"/evaluations/{verdict.evaluation_id}"))["evaluation"]
+        return graded["of_a_rollout"] and record.get("evaluation_id") and record
 
     record = await eventually(linked)
     assert (record["node"], record["evaluation_id"]) == (box.node_url, verdict.evaluation_id)
