@@ -16,7 +16,7 @@ PYTEST = python -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfil
 SHELL_FILES = .ci/run $(shell find . -name '*.sh' -not -path './.*' -not -path './$(VENV)/*')
 
 .PHONY: help demo install test test-all test-kubernetes test-podman serve lint format bench chaos \
-	test-kubernetes-quick test-deploy test-rootless rootless-tools \
+	test-kubernetes-quick test-deploy test-newest-docker test-rootless rootless-tools \
 	test-adapters images constraints micromamba plain-image
 
 help:
@@ -48,6 +48,9 @@ test-deploy: ## Run the systemd unit, TLS and the dashboard's queries for real (
 
 test-podman: ## Put Podman through the conformance suite (needs root)
 	@$(PREPARED) "test test-podman" python -m pytest tests/conformance --runtime podman $(ARGS)
+
+test-newest-docker: ## Run the conformance and fault suites on Debian sid's Docker, with the containerd store (needs root)
+	@$(PREPARED) test tests/engines/newest.sh $(VENV)/newest-docker $(ARGS)
 
 test-adapters: ## Test Harbor, Inspect and the others, each in its own environment. ARGS=NAME picks one
 	@VENV=$(VENV) $(PREPARED) test scripts/test-adapters.sh $(ARGS)

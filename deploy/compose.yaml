@@ -11,7 +11,7 @@ services:
     restart: unless-stopped
     network_mode: host
     stop_grace_period: 3m
-    # Any SWE_POOL_* setting can stand in this file.
+    # Any SWE_POOL_* setting can stand in this file, and DOCKER_AUTH_CONFIG for pulls.
     env_file: .env
     environment:
       SWE_POOL_READ_TOKEN: ${SWE_POOL_READ_TOKEN:?set it in deploy/.env}
@@ -25,6 +25,7 @@ services:
       - state:/state
       - scratch:/tmp
       # An empty volume lies on the engine's disk, so it shows the pool how full that is.
+      # With the containerd store, the pool's meter looks at containerd's disk too.
       - engine-disk:${DOCKER_ROOT:-/var/lib/docker}:ro
     logging: &logging
       driver: local

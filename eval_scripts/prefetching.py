@@ -1,16 +1,15 @@
 """`swe-pool prefetch`: has a pool pull images, in order, until its disk budget is full."""
 
 import asyncio
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from eval_scripts.progress import Progress
 from eval_scripts.workers import work_through
 from pool_client import Forbidden, Pool, PoolError, Unauthorized
 from pool_protocol.fields import canonical
+from pool_protocol.state_home import default_folder
 from pool_protocol.task import Environment
 from pool_tasks import Task
 
@@ -28,8 +27,8 @@ def own_pool_flags(disk_budget: int | None) -> list[str]:
         return []
     # A pool counts only the images that it pulled. With a new state for each run, a rerun would
     # fill the budget a second time.
-    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state").absolute()
-    return ["--disk-budget", str(disk_budget), "--state-dir", str(home / "swe-pool-prefetch")]
+    folder = default_folder("swe-pool-prefetch")
+    return ["--disk-budget", str(disk_budget), "--state-dir", str(folder)]
 
 
 async def prefetch_images(

@@ -26,6 +26,7 @@ from pool_server.runtime.rootless import survey
 from pool_server.runtime.rootless.host import find
 from pool_server.runtime.rootless.runtime import RootlessRuntime
 from pool_server.startup import make_runtime, with_runtime
+from pool_server.state_folder import network_kind
 
 if TYPE_CHECKING:
     from pool_server.runtime.kubernetes.runtime import KubernetesRuntime
@@ -73,12 +74,16 @@ async def _engine(settings: Settings) -> list[Finding]:
     try:
         engine = Engine(settings.docker_host)
     except (PoolError, ValueError) as error:
-        return [Finding("engine", "fail", str(error), "Mend --docker-host or DOCKER_HOST.")]
+        return [
+            Finding("engine", "fail", str(error), "Mend --docker-host, DOCKER_HOST or the context.")
+        ]
     try:
         info = await engine.call(Lane.HEALTH, lambda api: api.info())
     except PoolError as error:
         path, cure = engine.endpoint.path, "Start it, as with: sudo systemctl start docker"
-        if path and os.access(path, os.F_OK) and not os.access(path, os.W_OK):
+        if path and "/run/user/" in path:
+            cure = "Start it, as with: systemctl --user start docker"
+        elif path and os.access(path, os.F_OK) and not os.access(path, os.W_OK):
             cure = "Join its group: sudo usermod -aG docker $USER && newgrp docker"
         elif path and not shutil.which("dockerd"):
             cure = "Install it, as with: sudo apt-get install docker.io"
@@ -95,8 +100,7 @@ async def _engine(settings: Settings) -> list[Finding]:
     elif info.get("Driver") == "vfs":
         cure = "vfs copies the whole image for each container: use the overlay2 storage driver."
         answering = Finding("engine", "warn", found, cure)
-    root = info.get("DockerRootDir") if engine.endpoint.path else None
-    findings = [answering, _limits(info), _capacity(info, settings), _engine_disk(root, settings)]
+    findings = [answering, _limits(info), _capacity(info, settings), await _engine_disk(settings)]
     return findings + (await _networks(settings) if answering.result != "fail" else [])
 
 
@@ -119,7 +123,12 @@ async def _rootless(settings: Settings) -> list[Finding]:
         findings.append(
             Finding(name, ("fail" if needed else "warn") if cure else "ok", state, cure)
         )
-    return [*findings, _engine_disk(str(runtime.host.folder), settings)]
+    return [
+        *findings,
+        _room_for_images(
+            shutil.disk_usage(runtime.host.folder).free, f"in {runtime.host.folder}", settings
+        ),
+    ]
 
 
 async def _networks(settings: Settings) -> list[Finding]:
@@ -218,17 +227,23 @@ def _capacity(info: dict[str, Any], settings: Settings) -> Finding:
     return Finding("capacity", "ok", found)
 
 
-def _engine_disk(root: str | None, settings: Settings) -> Finding:
-    if not root or not os.access(root, os.F_OK):
-        cure = "The pool cannot watch it either: set --disk-budget."
-        found = "the engine's disk cannot be seen from here"
-        return (
-            Finding("disk", "ok", found)
-            if settings.disk_budget
-            else Finding("disk", "warn", found, cure)
-        )
-    free = shutil.disk_usage(root).free
-    found = f"{_size(free)} free in {root}"
+async def _engine_disk(settings: Settings) -> Finding:
+    runtime = make_runtime(settings, f"doctor-{secrets.token_hex(6)}")
+    assert isinstance(runtime, DockerRuntime)
+    try:
+        room, failure = await runtime.disk.room(), await runtime.disk.meter_failure()
+    except PoolError as error:
+        room, failure = None, str(error)
+    finally:
+        await runtime.close()
+    if failure and not (room and room.free < settings.min_free_disk):
+        cure = "Let the engine run it. Until then, disk limits hold only in part."
+        return Finding("disk", "warn", failure, cure)
+    return _room_for_images(room.free if room else 0, "on the engine's disk", settings)
+
+
+def _room_for_images(free: int, where: str, settings: Settings) -> Finding:
+    found = f"{_size(free)} free {where}"
     if free < settings.min_free_disk:
         cure = "That is under --min-free-disk, so leases are refused: free some room there."
         return Finding("disk", "fail", found, cure)
@@ -250,6 +265,9 @@ def _state_folder(settings: Settings) -> Finding:
     if free < budgets:
         cure = f"It may grow to {_size(budgets)}: free some room, or lower --log-budget."
         return Finding("state", "warn", found, cure)
+    if kind := network_kind(nearest.resolve()):
+        cure = "Each command with a key waits for that file system: prefer a local --state-dir."
+        return Finding("state", "warn", f"{found}, on {kind}", cure)
     return Finding("state", "ok", found)
 
 

@@ -5,6 +5,7 @@ import binascii
 import hashlib
 import hmac
 import ipaddress
+import socket
 from collections.abc import Callable, Container
 from functools import partial
 from urllib.parse import urlsplit
@@ -16,6 +17,9 @@ from pydantic import SecretStr
 from pool_protocol.errors import Forbidden, Unauthorized
 from pool_protocol.operations import Level
 from pool_server.config.server import AccessSettings, is_loopback
+
+_PRIVATE_DOMAINS = (".svc", ".cluster.local", ".internal", ".home.arpa")
+"""Nobody on the internet can have a name in these, nor one with no dot."""
 
 
 def needs(level: Level) -> Callable[[Handler], Handler]:
@@ -36,6 +40,13 @@ class Access:
         self._full = _digest_of(settings.token)
         self._read = _digest_of(settings.read_token)
         self._open = not (settings.token or settings.allow_from)
+        self._names = {name.lower().rstrip(".") for name in settings.allow_hosts}
+        if settings.allow_from:  # It may ask a name server, once, before the pool serves.
+            self._names |= {
+                settings.host.lower(),
+                socket.gethostname().lower(),
+                socket.getfqdn().lower(),
+            }
         self._loopback_only = settings.on_loopback and not settings.token
 
     def check(self, request: web.Request) -> None:
@@ -69,10 +80,24 @@ class Access:
             # A browser at a trusted address may be showing a page whose name now leads here.
             if hdrs.ORIGIN in request.headers and _may_be_a_strangers(request.host):
                 raise Forbidden("Origin: with no token, a web page must name the pool by address")
+            # Its GET has no Origin, so only the name gives it away.
+            host = request.headers.get(hdrs.HOST, "")
+            if host and not self._open and not self._cannot_be_rebound(host):
+                raise Forbidden(
+                    f"Host: {_name_in(host)[:100]!r} is not a name of this pool: add it to the "
+                    "pool's --allow-hosts, call the pool by its address, or send a token"
+                )
             return Level.FULL
         if self._full:
             raise Unauthorized("this pool needs a token: set SWE_POOL_TOKEN to the server's")
         raise Forbidden(f"the address {peer} is not in this pool's --allow-from")
+
+    def _cannot_be_rebound(self, host: str) -> bool:
+        if not _may_be_a_strangers(host):
+            return True
+        name = _name_in(host)
+        is_private = bool(name) and ("." not in name or name.rstrip(".").endswith(_PRIVATE_DOMAINS))
+        return is_private or name.rstrip(".") in self._names
 
     def _is_allowed(self, peer: str) -> bool:
         try:

@@ -1,7 +1,6 @@
 """The settings of a pool that runs containers."""
 
 import json
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,6 +9,7 @@ from pydantic_settings import NoDecode
 
 from pool_protocol.fields import ImageName, Seconds, Size, Variables
 from pool_protocol.network import NONE, PUBLIC, AllowList
+from pool_protocol.state_home import default_folder
 from pool_server.config.group import Group, Words, items
 from pool_server.config.server import MEMORY, QueueSettings
 
@@ -41,10 +41,6 @@ def _isolated(network: str) -> str:
     return network
 
 
-def _state_dir() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "swe-pool"
-
-
 Network = Annotated[str, Field(min_length=1), AfterValidator(_isolated)]
 Networks = Annotated[list[Network], NoDecode, BeforeValidator(items)]
 Memory = Annotated[Size, Field(ge=MIN_MEMORY)]
@@ -55,12 +51,14 @@ Cpus = Annotated[float, Field(ge=0.01, allow_inf_nan=False)]
 class NodeSettings(Group):
     """Node"""
 
-    state_dir: Path = Field(default_factory=_state_dir)
-    """Where leases, replies and logs are kept, for one server at a time. Default: `swe-pool`
-    under the XDG state folder."""
     pool_name: str | None = Field(None, pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$")
     """The label of this pool's containers. No two pools on an engine may share it. Default:
     derived from the host name and the state folder's path."""
+    state_dir: Path = Field(
+        default_factory=lambda given: default_folder("swe-pool", given.get("pool_name"))
+    )
+    """Where leases, replies and logs are kept, for one server at a time. Default: `swe-pool@HOST`
+    under the XDG state folder."""
     tasks: Words = []
     """Files, folders or Hub datasets of tasks, which requests may then name by `instance_id`."""
     runtime: Literal["docker", "rootless", "kubernetes"] | None = None

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, model_val
 from pydantic_settings import CliToggleFlag, NoDecode
 
 from pool_protocol.fields import Size, Wait
-from pool_server.config.group import Group, items
+from pool_server.config.group import Group, Words, items
 
 CORES = os.cpu_count() or 1
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -54,6 +54,8 @@ class AccessSettings(Group):
     """A second token that can only look: for Prometheus and the live page."""
     allow_from: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_networks)] = []
     """Addresses or CIDR ranges that are let in with no token."""
+    allow_hosts: Words = []
+    """Names by which those addresses may call the pool, besides the machine's own."""
     no_auth: CliToggleFlag[bool] = False
     """Let everyone in, even on an address that is not loopback."""
     max_body: Size = 64 << 20

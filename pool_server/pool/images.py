@@ -127,7 +127,7 @@ class Images:
     async def snapshot(self, container: str, name: str, parent: str) -> ImageInfo:
         below = await self._engine.inspect(parent)
         image = await self._engine.snapshot(container, name)
-        await self._own(name, image.id, max(0, image.size - (below.size if below else 0)))
+        await self._own(name, image, below)
         return image
 
     async def require_room(self) -> None:
@@ -147,7 +147,7 @@ class Images:
             ours = name.removeprefix("localhost/")  # Podman adds it.
             stray = self._is_made(ours) and ours not in self._owned and ours not in self._pins
             if stray and (image := await self._engine.inspect(name)):
-                await self._own(ours, image.id, image.size)
+                await self._own(ours, image)
 
     async def tidy(self, *, all_made: bool = False) -> None:
         """Remove unused snapshots, and then the least recently used images until the rest fit."""
@@ -194,12 +194,14 @@ class Images:
                     retry=tenacity.retry_if_exception(_is_throttling),
                     stop=tenacity.stop_after_attempt(5),
                     wait=tenacity.wait_exponential_jitter(jitter=0.5),
-                    before_sleep=lambda _: log.warning("the registry is throttling", image=name),
+                    before_sleep=lambda _: log.warning(
+                        "pulling again, after throttling or a passing fault", image=name
+                    ),
                     reraise=True,
                 )(self._engine.pull, name)
         if (image := await self._engine.inspect(name)) is None:
             raise ImageNotFound(f"the image {name} was pulled, but the engine does not have it")
-        await self._own(name, image.id, image.size)
+        await self._own(name, image)
         return image
 
     async def _build(self, build: Build, like: ContainerSpec) -> ImageInfo:
@@ -217,11 +219,13 @@ class Images:
                 raise BadRequest(f"the task's build passed its {build.timeout:g} s") from None
         if (image := await self._engine.inspect(name)) is None:
             raise ImageNotFound(f"the image {name} was built, but the engine does not have it")
-        await self._own(name, image.id, image.size)
+        await self._own(name, image)
         return image
 
-    async def _own(self, name: str, image_id: str, size: int) -> None:
-        self._owned[name] = _Owned(image_id, size, time.time())
+    async def _own(self, name: str, image: ImageInfo, below: ImageInfo | None = None) -> None:
+        size = await self._engine.size_on_disk(image)
+        size -= await self._engine.size_on_disk(below) if below else 0
+        self._owned[name] = _Owned(image.id, max(0, size), time.time())
         await self._save(name)
 
     async def _save(self, name: str) -> None:

@@ -2,11 +2,8 @@
 
 import asyncio
 import contextlib
-import fcntl
-import hashlib
 import os
 import shutil
-import socket
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +13,9 @@ from typing import Any, TypeVar
 import structlog
 
 from pool_protocol.errors import PoolError, PoolFull
+from pool_protocol.state_home import derived_pool_name
 from pool_server.pool import migrations
+from pool_server.state_folder import Tenancy, connect
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -52,7 +51,7 @@ class Store:
         self._path = self.folder / "state.db"
         self._thread = ThreadPoolExecutor(1, "store")
         try:
-            self._lock = self._take_lock()
+            self._tenancy = Tenancy(self.folder)
             self._db = self._connect()
             self._prepare()
             self.pool_name = self._settle_name(pool_name)
@@ -83,7 +82,7 @@ class Store:
     async def close(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
         self._thread.shutdown(wait=False)
-        os.close(self._lock)
+        self._tenancy.close()
 
     def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
@@ -101,22 +100,9 @@ class Store:
             f"cannot write to the state folder {self.folder} ({error}): free some room there"
         )
 
-    def _take_lock(self) -> int:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = os.open(self.folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(lock)
-            raise PoolError(
-                f"another server is using the state folder {self.folder}: stop it, or name "
-                "another with --state-dir"
-            ) from None
-        return lock
-
     def _connect(self) -> sqlite3.Connection:
         os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))  # It holds leases' variables.
-        db = sqlite3.connect(self._path, check_same_thread=False)
+        db = connect(self._path)
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             db.close()
@@ -145,8 +131,7 @@ class Store:
     def _settle_name(self, wanted: str | None) -> str:
         row = self._db.execute("SELECT value FROM meta WHERE name = 'pool_name'").fetchone()
         stored: str | None = row[0] if row else None
-        place = hashlib.sha256(f"{socket.gethostname()}\0{self.folder}".encode()).hexdigest()
-        name = wanted or stored or f"pool-{place[:12]}"
+        name = wanted or stored or derived_pool_name(self.folder)
         if name == stored:
             return name
         if self._db.execute("SELECT 1 FROM leases WHERE ended_at IS NULL").fetchone():
@@ -160,12 +145,13 @@ class Store:
 
     def _restore_if_deleted(self) -> None:
         """A deleted file can still be read while it is open, so copy it back to its path."""
+        self._tenancy.renew()
         if self._path.exists():
             return
         log.error("the state folder was deleted; writing it again", folder=str(self.folder))
         if not (self.folder / "lock").exists():
-            lock, self._lock = self._lock, self._take_lock()
-            os.close(lock)
+            old, self._tenancy = self._tenancy, Tenancy(self.folder)
+            old.close()
         draft = self._path.with_suffix(".restored")
         draft.unlink(missing_ok=True)
         draft.touch(0o600)

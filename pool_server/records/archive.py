@@ -12,6 +12,7 @@ from pathlib import Path
 import structlog
 
 from pool_protocol.errors import PoolError
+from pool_server.state_folder import connect
 
 log = structlog.get_logger()
 _STEPS = ("schema.sql", "to_format_2.sql")
@@ -69,7 +70,7 @@ class Archive:
                 Path(f"{self._path}{suffix}").unlink(missing_ok=True)
             os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
         with contextlib.ExitStack() as on_failure:
-            db = on_failure.enter_context(contextlib.closing(sqlite3.connect(self._path)))
+            db = on_failure.enter_context(contextlib.closing(connect(self._path)))
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
                 raise PoolError(

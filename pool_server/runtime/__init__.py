@@ -122,6 +122,10 @@ class ImageStore:
     async def inspect(self, name: str) -> ImageInfo | None:
         return None
 
+    async def size_on_disk(self, image: ImageInfo) -> int:
+        """Where that is more than `size`, and too slow to find for every `inspect`."""
+        return image.size
+
     async def pull(self, name: str) -> None:
         """Raises `ImageNotFound` or `RegistryUnavailable`, with `retry_after` if throttled."""
         raise NotImplementedError

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from docker.context.config import get_current_context_name
 
-_SOCKET = "/var/run/docker.sock"
+from pool_server.runtime.docker.finding import usable_socket
+
 _NOTE = "runtime"
 
 
@@ -30,7 +31,7 @@ def for_a_new_pool() -> str:
 def _by_the_machine(docker_host: str | None) -> tuple[str, str]:
     if docker_host or os.environ.get("DOCKER_HOST") or _has_context():
         return "docker", "an engine is named"
-    if os.access(_SOCKET, os.W_OK) or (shutil.which("dockerd") and _may_use_docker()):
+    if usable_socket() or (shutil.which("dockerd") and _may_use_docker()):
         return "docker", "this machine has Docker"
     return "rootless", "this machine has no Docker that this user may use"
 

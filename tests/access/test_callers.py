@@ -115,8 +115,25 @@ def test_a_page_that_points_its_name_at_the_pool_does_not_ride_on_a_listed_addre
     page = {"Host": "pages.example:80", "Origin": "http://pages.example:80"}
     assert status_of(guarded, page, source=FRIEND) == 403
     assert status_of(guarded, page | bearer(TOKEN), source=FRIEND) == 200
-    assert status_of(guarded, {"Host": "pool.example"}, source=FRIEND) == 200
     assert status_of(guarded, {"Origin": guarded.url}, source=FRIEND) == 200
+
+
+@pytest.mark.parametrize("gateway", [False, True])
+def test_a_listed_address_must_name_the_pool_as_no_stranger_can(start_pool, server, http, gateway):
+    flags = ["--exec-server-urls", server.url] * gateway
+    flags += ["--allow-from", "127.0.0.1", "--allow-hosts", "Pool.example"]
+    url = start_pool(*flags, env={"SWE_POOL_TOKEN": TOKEN}).url
+
+    def reading(host, **more):
+        return http.get(f"{url}/status", headers={"Host": host, **more})
+
+    own = [socket.gethostname(), f"{socket.getfqdn()}:80", "POOL.example.:80", "node7:18090"]
+    for host in (*own, "10.1.2.3:80", "[fd00::1]", "swe-pool.rl.svc", "a.rl.svc.cluster.local"):
+        assert reading(host).status_code == 200, host
+    for host in ("pages.example", "pool.example.pages.example", "node7.pages.example", "ai.", "["):
+        refused = reading(host)
+        assert (refused.status_code, "--allow-hosts" in refused.text) == (403, True), host
+        assert reading(host, **bearer(TOKEN)).status_code == 200
 
 
 async def test_tokens_reach_no_log_metric_container_or_state_file(guarded, http, plain_image):

@@ -17,11 +17,13 @@ def small_disk(root, cleanup, tmp_path):
     return str(tmp_path / "data")
 
 
-@pytest.mark.parametrize("driver", ["overlay2", "vfs"])
+@pytest.mark.parametrize("driver", ["overlayfs", "overlay2", "vfs"])
 async def test_the_default_limit_saves_a_small_disk_from_a_fast_writer(
     small_disk, start_engine, start_pool, slim_image, driver
 ):
-    engine = start_engine(settings={"data-root": small_disk, "storage-driver": driver})
+    features = {"containerd-snapshotter": driver == "overlayfs"}
+    settings = {"data-root": small_disk, "storage-driver": driver, "features": features}
+    engine = start_engine(settings=settings)
     engine.load(slim_image)
     server = start_pool("--min-free-disk", "400m", "--eval-network", "none", engine=engine)
     async with Pool(server.url) as pool, pool.lease(slim_image) as other:

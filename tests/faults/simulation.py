@@ -1,7 +1,6 @@
 """The real pool and store, on a clock that jumps and an engine that fails when the dice say."""
 
 import asyncio
-import os
 import selectors
 
 from pool_protocol.errors import EngineUnavailable
@@ -111,7 +110,7 @@ class InlineStore(Store):
 
     async def close(self):
         self._db.close()
-        os.close(self._lock)
+        self._tenancy.close()
 
 
 class EmptySandbox(Sandbox):

@@ -15,6 +15,9 @@ import docker
 from tests.support.building import NAMESPACE, locked, run
 from tests.support.waiting import wait_until
 
+CONTAINERD_STORE = os.environ.get("TEST_IMAGE_STORE") == "containerd"
+"""Set by `make test-newest-docker`, which also puts its dockerd first on PATH."""
+
 
 def _only_child(process):
     children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
@@ -24,7 +27,8 @@ def _only_child(process):
 def _data_root_holding(images):
     """The files of a stopped engine with these images. Copying them beats `load` tenfold."""
     ids = run("docker", "image", "inspect", "--format={{.Id}}", *images)
-    key = hashlib.sha256(repr([images, ids, run("dockerd", "--version")]).encode()).hexdigest()
+    version = run("dockerd", "--version") + " containerd" * CONTAINERD_STORE
+    key = hashlib.sha256(repr([images, ids, version]).encode()).hexdigest()
     template = Path(tempfile.gettempdir(), f"{NAMESPACE}-engine-{key[:16]}")
     with locked(template.name):
         if not template.exists():
@@ -66,6 +70,7 @@ class PrivateEngine:
             "ip-masq": False,
             "live-restore": live_restore,
             "shutdown-timeout": 2,
+            **({"features": {"containerd-snapshotter": True}} if CONTAINERD_STORE else {}),
             **(settings or {}),
         }
         self.prefix = []

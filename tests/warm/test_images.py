@@ -13,12 +13,14 @@ import pytest
 
 from pool_client import ImageNotFound, PoolFull, RegistryUnavailable
 from tests.batch import kit
-from tests.support.engines import PrivateEngine
+from tests.support.engines import CONTAINERD_STORE, PrivateEngine
 from tests.support.waiting import eventually, wait_until
 from tests.tasks.scriptless import row
 
 # All inside the engine's own network. The three serve the same images.
 OPEN, TURNSTILE, LOCKED = "127.0.0.1:5000", "127.0.0.1:5001", "127.0.0.1:5002"
+COPIES = 2 if CONTAINERD_STORE else 1
+"""Of each layer on the disk: the containerd store keeps it packed and unpacked."""
 USER_WITH_PASSWORD_SESAME = "ali:$2b$04$wMQEFQQ3TQh1zgqEvi9P2uO2I4B2v3PjaEweEU8Ld/jGr6j/QzH2y"
 
 
@@ -120,6 +122,24 @@ async def test_the_users_credentials_are_used_from_the_moment_of_login(own_pool,
     assert secret not in server.log()
 
 
+async def test_a_missing_credential_helper_stops_only_the_pulls_that_need_it(
+    own_pool, engine, tmp_path
+):
+    (tmp_path / "config.json").write_text(json.dumps({"credsStore": "absent"}))
+    _, pool = own_pool(engine=engine, env={"DOCKER_CONFIG": str(tmp_path)})
+    await pool.prewarm(f"{OPEN}/a", 0)
+    with pytest.raises(ImageNotFound, match="docker-credential-absent not installed"):
+        await pool.prewarm(f"{LOCKED}/b", 0)
+    assert held(engine) == "a"
+
+
+async def test_a_variable_stands_in_for_a_login(own_pool, engine):
+    logins = {"auths": {LOCKED: {"auth": base64.b64encode(b"ali:sesame").decode()}}}
+    _, pool = own_pool(engine=engine, env={"DOCKER_AUTH_CONFIG": json.dumps(logins)})
+    await pool.prewarm(f"{LOCKED}/a", 0)
+    assert held(engine) == "a"
+
+
 async def test_a_mirror_serves_docker_hubs_images_under_their_own_names(own_pool, engine):
     _, pool = own_pool("--registry-mirror", f"http://{OPEN}", engine=engine)
     await pool.prewarm("docker.io/library/a", 0)
@@ -128,7 +148,7 @@ async def test_a_mirror_serves_docker_hubs_images_under_their_own_names(own_pool
 
 async def test_over_budget_only_our_least_recently_used_images_go(own_pool, engine):
     engine.docker("pull", f"{OPEN}/d")
-    server, pool = own_pool("--disk-budget", "2.5m", engine=engine)
+    server, pool = own_pool("--disk-budget", f"{2.5 * COPIES}m", engine=engine)
     for name in "dab":
         await pool.prewarm(f"{OPEN}/{name}", 0)
     await asyncio.to_thread(server.restart)

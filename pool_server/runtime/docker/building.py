@@ -14,6 +14,7 @@ from docker.utils.build import PatternMatcher
 
 from pool_protocol.errors import BadRequest, PoolFull
 from pool_server.runtime import ContainerSpec
+from pool_server.runtime.docker import logins
 from pool_server.runtime.docker.engine import Engine, Refusal
 from pool_server.runtime.docker.remains import request
 
@@ -53,8 +54,8 @@ async def build(engine: Engine, context: bytes, spec: ContainerSpec) -> None:
 
 def _headers() -> Mapping[str, str]:
     """`FROM` pulls with the credentials that every pull has."""
-    logins = docker.auth.encode_header(docker.auth.load_config().get_all_credentials())
-    return {"Content-Type": "application/x-tar", "X-Registry-Config": logins.decode()}
+    known = docker.auth.encode_header(logins.for_every_registry())
+    return {"Content-Type": "application/x-tar", "X-Registry-Config": known.decode()}
 
 
 def _without_ignored(context: bytes) -> bytes:

@@ -1,7 +1,6 @@
 """The way to one engine: docker-py's blocking calls, in threads that cannot starve each other."""
 
 import asyncio
-import os
 import ssl
 import threading
 from collections.abc import Callable
@@ -12,14 +11,14 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import docker
+import docker.auth
 import docker.errors
-import docker.utils
 from docker.tls import TLSConfig
 
 from pool_protocol.errors import EngineUnavailable, PoolError
+from pool_server.runtime.docker.finding import find_engine, tls_for
 
 T = TypeVar("T")
-DEFAULT_HOST = "unix:///var/run/docker.sock"
 
 
 class Lane(Enum):
@@ -74,7 +73,7 @@ class Facts:
 
 class Engine:
     def __init__(self, host: str | None) -> None:
-        self.host = host or os.environ.get("DOCKER_HOST") or DEFAULT_HOST
+        self.host, files = find_engine(host)
         address = urlsplit(self.host)
         if address.scheme not in ("unix", "tcp", "http", "https"):
             raise PoolError(f"--docker-host must start with unix:// or tcp://, not {self.host}")
@@ -82,9 +81,16 @@ class Engine:
         if address.scheme == "unix":
             self.endpoint = Endpoint(path="/" + (address.netloc + address.path).lstrip("/"))
         else:
-            self._tls, context = _tls_from_environment()
+            self._tls, context = tls_for(files) if files else (None, None)
             port = address.port or (2376 if context else 2375)
             self.endpoint = Endpoint(host=address.hostname or "127.0.0.1", port=port, tls=context)
+        try:
+            docker.auth.load_config()  # Every client does, and would seem unable to connect.
+        except (docker.errors.DockerException, ValueError, TypeError, AttributeError) as error:
+            raise PoolError(
+                "the logins in Docker's config.json cannot be read "
+                f"({type(error).__name__}): mend that file, or move it away"
+            ) from None
         self._threads = {
             lane: ThreadPoolExecutor(lane.value[0], f"engine-{lane.name.lower()}") for lane in Lane
         }
@@ -158,17 +164,3 @@ def _share_connections(client: docker.APIClient) -> None:
     adapter: Any = client.get_adapter(client.base_url)
     pool = adapter.get_connection(client.base_url)
     adapter.get_connection = lambda *_: pool
-
-
-def _tls_from_environment() -> tuple[TLSConfig | None, ssl.SSLContext | None]:
-    """Read DOCKER_CERT_PATH and DOCKER_TLS_VERIFY. The engine's certificate is always checked."""
-    try:
-        config: TLSConfig | None = docker.utils.kwargs_from_env().get("tls")
-        if config is None:
-            return None, None
-        context = ssl.create_default_context(cafile=config.ca_cert)
-        if config.cert:
-            context.load_cert_chain(*config.cert)
-    except (docker.errors.TLSParameterError, OSError) as error:
-        raise PoolError(f"cannot use the TLS files in DOCKER_CERT_PATH: {error}") from error
-    return TLSConfig(config.cert, config.ca_cert, verify=True), context

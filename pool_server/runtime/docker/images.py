@@ -17,7 +17,7 @@ from pool_protocol.errors import (
 )
 from pool_protocol.task import BUILT
 from pool_server.runtime import ContainerSpec, ImageInfo, ImageStore
-from pool_server.runtime.docker import building
+from pool_server.runtime.docker import building, logins
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 from pool_server.runtime.pulling import pull_error
 
@@ -48,6 +48,21 @@ class DockerImages(ImageStore):
             workdir=config.get("WorkingDir") or "",
             volumes=tuple(config.get("Volumes") or ()),
         )
+
+    async def size_on_disk(self, image: ImageInfo) -> int:
+        """The containerd store keeps layers packed and unpacked, and only its list counts both."""
+        if not (await self._engine.facts()).containerd_store:
+            return image.size
+
+        def listed(api: docker.APIClient) -> int:
+            tags = api.inspect_image(image.id).get("RepoTags")
+            rows = api.images(all=True, filters={"reference": tags[0]} if tags else None)
+            return max([image.size, *(row["Size"] for row in rows if row["Id"] == image.id)])
+
+        try:
+            return await self._engine.call(Lane.IMAGES, listed)
+        except Refusal:  # It was just removed, or another image in the list was.
+            return image.size
 
     async def pull(self, name: str) -> None:
         await self._engine.call(Lane.IMAGES, lambda api: self._pull(api, name))
@@ -85,7 +100,6 @@ class DockerImages(ImageStore):
         return image
 
     def _pull(self, api: docker.APIClient, name: str) -> None:
-        api.reload_config()  # Credentials may have been renewed since the last pull.
         repository, tag = docker.utils.parse_repository_tag(name)
         tag = tag or "latest"  # With no tag the engine would pull them all.
         registry, path = docker.auth.resolve_repository_name(repository)
@@ -103,12 +117,13 @@ class DockerImages(ImageStore):
 
     def _pull_one(self, api: docker.APIClient, repository: str, tag: str) -> None:
         name = f"{repository}:{tag}"
+        login, trouble = logins.for_registry(docker.auth.resolve_repository_name(repository)[0])
         try:
             # A failure can also arrive as an event, inside a reply that said 200.
-            for event in api.pull(repository, tag, stream=True, decode=True):
+            for event in api.pull(repository, tag, stream=True, auth_config=login, decode=True):
                 if message := event.get("errorDetail", {}).get("message") or event.get("error"):
-                    raise pull_error(name, message)
+                    raise pull_error(name, message, trouble=trouble)
                 if self._engine.closed:  # The process cannot exit while this thread runs.
                     raise EngineUnavailable("the server is stopping")
         except docker.errors.APIError as error:
-            raise pull_error(name, str(error.explanation)) from error
+            raise pull_error(name, str(error.explanation), error.status_code, trouble) from error

@@ -15,16 +15,8 @@ from pool_protocol.errors import (
 )
 from pool_server.runtime import ContainerState
 from pool_server.runtime.kubernetes.manifest import CONTAINER
+from pool_server.runtime.pulling import NO_SUCH_IMAGE, THROTTLED
 
-# Nodes pass on a registry's answer only as text. Their own stores also say "not found" and
-# "denied", of a fault that passes.
-_NO_SUCH_IMAGE = re.compile(
-    r"(resolve|reading manifest|manifest for|repository) .*not found|(manifest|name) unknown"
-    r"|repository does not exist|access denied|denied: |is denied|unauthorized|403 forbidden"
-    r"|authentication required|no basic auth|no match for platform|no matching manifest",
-    re.IGNORECASE,
-)
-_THROTTLED = re.compile(r"too ?many ?requests|rate (limit|exceeded)|retry-after", re.IGNORECASE)
 _EVICTED = "the pod was evicted"
 CANNOT_EXECUTE = re.compile(r"executable file .*not found|exec(:| /).*(no such file|denied|format)")
 
@@ -84,7 +76,7 @@ def _waiting_failure(waiting: dict[str, Any]) -> type[PoolError] | None:
     if reason in ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable"):
         if "QPS exceeded" in message:  # The node is pacing its own pulls, and will try again.
             return None
-        missing = _NO_SUCH_IMAGE.search(message) and not _THROTTLED.search(message)
+        missing = NO_SUCH_IMAGE.search(message) and not THROTTLED.search(message)
         return ImageNotFound if missing else RegistryUnavailable
     if reason == "CreateContainerConfigError" or "no command specified" in message:
         return BadRequest

@@ -43,6 +43,13 @@ class DockerDisk(Disk):
                 return 0
             raise
 
+    async def meter_failure(self) -> str | None:
+        try:
+            await self._meter.ask(5, data_root="/")
+        except EngineUnavailable as error:
+            return str(error)
+        return None
+
     def _seen_from_here(self, data_root: str) -> Room | None:
         with contextlib.suppress(OSError):  # The engine runs in a VM, or we run in a container.
             if self._engine.endpoint.path:
