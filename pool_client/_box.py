@@ -81,19 +81,19 @@ class Box:
         reply = await self._transport.call(
             op.START_PROCESS, options, lease_id=self.lease_id, command=command
         )
-        return Process(self._transport, self.lease_id, reply.process)
+        return Process(self._transport, self, reply.process)
 
     async def process(self, process_id: str) -> Process:
         """A process that any client started in this lease."""
         reply = await self._transport.call(
             op.READ_PROCESS, lease_id=self.lease_id, process_id=process_id
         )
-        return Process(self._transport, self.lease_id, reply.process)
+        return Process(self._transport, self, reply.process)
 
     async def processes(self) -> list[Process]:
         """Those that `start` made, running or ended, oldest first."""
         reply = await self._transport.call(op.LIST_PROCESSES, lease_id=self.lease_id)
-        return [Process(self._transport, self.lease_id, info) for info in reply.processes]
+        return [Process(self._transport, self, info) for info in reply.processes]
 
     def shell(
         self, *, cwd: str | None = None, env: Mapping[str, str] | None = None, user: User = None

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import AsyncGenerator
 from typing import Any
+from typing import TYPE_CHECKING
 
 from pool_client._transport import Transport
 from pool_protocol import operations as op
@@ -11,12 +12,16 @@ from pool_protocol.operations import Operation, R
 from pool_protocol.processes import MAX_WRITE, POLL_SECONDS, Chunk, ProcessInfo
 
 
+if TYPE_CHECKING:
+    from pool_client._box import Box
+
 class Process:
     """It comes from `Box.start`, `process` or `processes`. Dropping it leaves it running."""
 
-    def __init__(self, transport: Transport, lease_id: str, info: ProcessInfo) -> None:
+    def __init__(self, transport: Transport, box: "Box", info: ProcessInfo) -> None:
         self._transport = transport
-        self._lease_id = lease_id
+        self._box = box  # An opened box that nothing holds would end its lease.
+        self._lease_id = box.lease_id
         self.id = info.id
         self.pid = info.pid
         self.info = info

@@ -141,6 +141,7 @@ class PoolProvider:
             "cwd": spec.workdir or IMAGES_FOLDER,
             "cpus": resources.cpu,
             "memory": resources.memory_mib and resources.memory_mib << 20,
+            "disk": resources.disk_gib and resources.disk_gib << 30,
             "ttl": _TTL,
             "lifetime": spec.ttl_s,
             "wait": spec.ready_timeout_s,

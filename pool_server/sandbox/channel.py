@@ -102,13 +102,13 @@ class Channel:
 
     @classmethod
     async def open(
-        cls, runtime: Runtime, container: str, user: str | None, preamble: str = ""
+        cls, runtime: Runtime, container: str, user: str | None, bash: str, preamble: str = ""
     ) -> Self:
         nonce = secrets.token_hex(8)
         runner = f"{{ {program('runner')}\n}}"  # As one group, it is parsed before the request.
         source = f"{preamble}set -- {quote(runner)} {nonce}\n"
         source += program("kill_tree", "attend", "supervisor")
-        argv = ("bash", "--norc", "-pc", _BOOTSTRAP, "swe-pool", str(len(source.encode())))
+        argv = (bash, "--norc", "-pc", _BOOTSTRAP, "swe-pool", str(len(source.encode())))
         channel = cls(await runtime.open_stream(container, argv, user))
         said = Capture(2000)
         try:

@@ -37,6 +37,8 @@ _OPEN_PAUSES = (0, 0.05, 0.2, 0.5, 1)
 _NO_SETSID = 64
 _DYING_SECONDS = 2
 _TOO_SHORT_TO_FILL = 0.05
+_BASH = "/bin/bash"
+"""Not the first in the image's PATH, which a user may be able to supply for root to run."""
 
 
 class OutOfMemory(ContainerLost):
@@ -89,6 +91,7 @@ class Sandbox:
         self._may_start = asyncio.Lock()
         self._starting: set[asyncio.Event] = set()
         self._closed = False
+        self._bash = _BASH
         self._ended_itself = ""
         self._unfinished = 0
         """Jobs that are running, were never seen to end, or left a process behind."""
@@ -343,6 +346,8 @@ class Sandbox:
                 channel = await self._start(user)
             except Broken as broken:
                 said, inside = broken.said, broken.silent or broken.status is not None
+                if _BASH in said:
+                    self._bash = "bash"  # The image keeps it elsewhere.
                 if broken.status == _NO_SETSID and not self.exposed:
                     raise BadRequest(said) from None
                 if user and ("unable to find" in said or "invalid user" in said):
@@ -367,7 +372,7 @@ class Sandbox:
         async with self._may_start:
             self._starting.add(started := asyncio.Event())
         try:
-            return await Channel.open(self._runtime, self._container, user, self.preamble)
+            return await Channel.open(self._runtime, self._container, user, self._bash, self.preamble)
         finally:
             self._starting.remove(started)
             started.set()

@@ -139,3 +139,25 @@ def test_a_lease_can_have_the_images_own_folder_and_user_and_still_no_future(poo
 def test_an_image_needs_neither_a_repository_nor_git(pool, derive):
     with pool.lease(derive("bare", "RUN rm -r /testbed /usr/bin/git"), cwd=IMAGES_FOLDER) as box:
         assert sh(box, ["pwd"]) == sh(box, "readlink /proc/1/cwd")
+
+
+@pytest.mark.slow
+def test_the_pools_own_programs_do_not_come_from_the_images_path(pool, derive, tmp_path):
+    image = derive("open-path", "RUN mkdir -m 777 /open\nENV PATH=/open:/usr/bin:/bin")
+    with pool.lease(image) as box:
+        for name in "bash", "setsid", "cat", "head", "rm", "mkdir", "chmod", "tar", "find":
+            script = f'#!/bin/sh\necho {name} >>/open/ran; exec /usr/bin/{name} "$@"\n'
+            box.write_file(f"/open/{name}", script, mode=0o755)
+        # A new user needs a new channel.
+        assert sh(box, ["printenv", "PATH"], stdin=b"x", user=7) == "/open:/usr/bin:/bin\n"
+        box.write_file("/tmp/a/b", "", user=7, mode=0o644)
+        box.download_folder("/tmp/a", tmp_path, user=7)
+        box.upload_folder(tmp_path, "/tmp/c", user=7)
+        with pytest.raises(FileNotFound):
+            box.read_file("/open/ran")
+
+
+@pytest.mark.slow
+def test_an_image_may_keep_its_bash_elsewhere(pool, derive):
+    with pool.lease(derive("local-bash", "RUN mv /usr/bin/bash /usr/local/bin")) as box:
+        assert sh(box, "echo $BASH") == "/usr/local/bin/bash\n"

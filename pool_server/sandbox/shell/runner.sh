@@ -37,6 +37,7 @@ if [[ $__live ]]; then
 fi
 echo "$__nonce $__live" >&8
 exec 4<&- 5>&- 7>&- 8>&-
+PATH=${PATH#/usr/bin:/bin:} # The command gets the image's own.
 ulimit -S -x "$__tag" 2>/dev/null
 
 __refuse() {

@@ -76,6 +76,8 @@ count_oom_kills() {
 restore=("${LC_ALL-}" "${BASH_ENV-}" "$(compgen -e -X '!SHELL')" "$workdir")
 unset BASH_ENV OLDPWD
 export LC_ALL=C SHLVL=0 SHELL
+# The image's PATH may begin with a folder in which another user has put a `cat` or a `setsid`.
+PATH=/usr/bin:/bin:$PATH
 export HOSTNAME # Podman leaves it out of an exec's environment.
 
 memory_events=/sys/fs/cgroup/memory.events

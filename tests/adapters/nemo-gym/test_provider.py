@@ -108,7 +108,7 @@ def test_a_killed_gym_leaves_no_container(start_pool, monkeypatch, plain_image):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(("field", "reward"), [("patch", 1), ("test_patch", 0)])
-async def test_its_swe_bench_server_grades_a_patch(shared, conda_image, monkeypatch, field, reward):
+async def test_its_swe_bench_server_grades_a_patch(shared, conda_image, tmp_path, monkeypatch, field, reward):
     from nemo_gym.server_utils import SESSION_ID_KEY, ServerClient
     from resources_servers.swebench import app
 
@@ -116,6 +116,7 @@ async def test_its_swe_bench_server_grades_a_patch(shared, conda_image, monkeypa
     row = frameworks.real_task(shared, "sympy__sympy-23950")
     settings = yaml.safe_load(frameworks.example("nemo-gym.md", "yaml", ""))
     settings["sandbox"]["swe-pool"]["image"] = row["image"]
+    monkeypatch.chdir(tmp_path)  # It writes its logs there.
     monkeypatch.setattr(app, "get_global_config_dict", lambda: settings)
     shipped = yaml.safe_load((Path(app.__file__).parent / "configs/swebench.yaml").read_text())
     config = shipped["swebench_resources_server"]["resources_servers"]["swebench"]
