@@ -2,8 +2,7 @@
 
 import base64
 from collections.abc import AsyncGenerator
-from typing import Any
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pool_client._transport import Transport
 from pool_protocol import operations as op
@@ -11,9 +10,9 @@ from pool_protocol.errors import OutcomeUnknown
 from pool_protocol.operations import Operation, R
 from pool_protocol.processes import MAX_WRITE, POLL_SECONDS, Chunk, ProcessInfo
 
-
 if TYPE_CHECKING:
     from pool_client._box import Box
+
 
 class Process:
     """It comes from `Box.start`, `process` or `processes`. Dropping it leaves it running."""

@@ -27,6 +27,8 @@ NEEDED_AT_IMPORT = {
     "swebench": ("swebench", "pool_protocol.verifiers.swebench_rule"),
     "kubernetes": ("kubernetes_asyncio", "pool_server.runtime.kubernetes."),
 }
+PLUG_INS = ("pool_client.harbor", "pool_client.inspect", "pool_client.nemo_gym")
+"""Only their frameworks import these."""
 IMPORT_ALL = """
 import importlib, json, sys
 failed = {}
@@ -74,6 +76,7 @@ def install_and_import(wheel, extra, folder):
     modules = [name[:-3].replace("/", ".") for name in names if name.endswith(".py")]
     modules = [name.removesuffix(".__init__") for name in modules if "__main__" not in name]
     modules = [name for name in modules if ".confirm.probe" not in name]  # It runs in containers.
+    modules = [name for name in modules if not name.startswith(PLUG_INS)]
     failed = json.loads(run(python, "-c", IMPORT_ALL, *modules, cwd=folder))
     excused = {needs: where for name, (needs, where) in NEEDED_AT_IMPORT.items() if name != extra}
     assert not {

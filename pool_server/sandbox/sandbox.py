@@ -372,7 +372,9 @@ class Sandbox:
         async with self._may_start:
             self._starting.add(started := asyncio.Event())
         try:
-            return await Channel.open(self._runtime, self._container, user, self._bash, self.preamble)
+            return await Channel.open(
+                self._runtime, self._container, user, self._bash, self.preamble
+            )
         finally:
             self._starting.remove(started)
             started.set()

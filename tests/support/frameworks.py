@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from functools import cache
 
 from pool_client import SyncPool
 from tests.support import images
@@ -33,6 +34,7 @@ def image_with_a_future():
     return images.derive("own-folder", OWN_FOLDER)
 
 
+@cache
 def real_task(shared, instance_id):
     """A row of SWE-bench Verified, whose image is built if need be."""
     path = shared / "tasks" / "tasks.jsonl"

@@ -12,7 +12,7 @@ fit_cores() {
         for ((core = 0; core < $1; core++)); do
             chosen+=,${allowed[($2 + core) % ${#allowed[@]}]}
         done
-        taskset -pc "${chosen#,}" $$
+        PATH=/usr/bin:/bin:$PATH taskset -pc "${chosen#,}" $$
     fi
     # For programs that count the machine's cores. OpenBLAS, MKL and numexpr obey the first.
     for name in OMP_NUM_THREADS GOMAXPROCS PYTHON_CPU_COUNT PYTEST_XDIST_AUTO_NUM_WORKERS; do

@@ -108,7 +108,9 @@ def test_a_killed_gym_leaves_no_container(start_pool, monkeypatch, plain_image):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(("field", "reward"), [("patch", 1), ("test_patch", 0)])
-async def test_its_swe_bench_server_grades_a_patch(shared, conda_image, tmp_path, monkeypatch, field, reward):
+async def test_its_swe_bench_server_grades_a_patch(
+    shared, conda_image, tmp_path, monkeypatch, field, reward
+):
     from nemo_gym.server_utils import SESSION_ID_KEY, ServerClient
     from resources_servers.swebench import app
 
