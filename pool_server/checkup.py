@@ -175,7 +175,8 @@ async def _policy(runtime: "KubernetesRuntime", network: str, settings: Settings
 
 async def _admission(runtime: "KubernetesRuntime", settings: Settings) -> Finding:
     try:
-        await runtime.rehearse(ContainerSpec("task", "bridge", settings.memory, settings.cpus))
+        limits = settings.memory, settings.cpus
+        await runtime.rehearse(ContainerSpec("task", "bridge", *limits, disk=settings.disk))
     except PoolError as error:
         return Finding("pods", "warn" if isinstance(error, PoolFull) else "fail", str(error))
     return Finding("pods", "ok", "the namespace admits a lease's pod")

@@ -71,8 +71,6 @@ class KubernetesSettings(RuntimeSettings):
     """Cores that the scheduler sets aside for a pod, at most the lease's CPU limit."""
     kube_memory_request: Size = 1024**3
     """Memory that the scheduler sets aside for a pod, at most the lease's memory limit."""
-    kube_disk_limit: Size = 0
-    """What a pod may write before it is evicted. 0 sets no limit."""
     kube_network_probe: bool = True
     """Refuse a `none` or `public` pod that can still reach the server or the API. Without this, a
     cluster that ignores NetworkPolicies gives such pods its whole network."""

@@ -8,9 +8,11 @@ from pool_server.sandbox.programs import MAIN_PROCESS
 MIB = 1024**2
 
 
-async def start(runtime, image, main=MAIN_PROCESS, network="bridge", memory=256 * MIB):
+async def start(runtime, image, main=MAIN_PROCESS, network="bridge", memory=256 * MIB, disk=0):
     name = f"swe-pool-{uuid.uuid4().hex[:16]}"
-    state = await runtime.create(name, ContainerSpec(image, network, memory, cpus=2), main)
+    state = await runtime.create(
+        name, ContainerSpec(image, network, memory, cpus=2, disk=disk), main
+    )
     assert state.running
     assert state.image_id
     return name

@@ -6,7 +6,7 @@ from pool_protocol.errors import (
     ContainerLost,
 )
 from tests.kubernetes import cluster
-from tests.kubernetes.kit import run, start
+from tests.kubernetes.kit import MIB, run, start
 from tests.support.waiting import eventually
 
 
@@ -38,13 +38,13 @@ async def _stopped(runtime, pod):
 
 
 @pytest.mark.slow
-async def test_an_eviction_by_the_node_shows_as_soon_as_the_stream_ends(connect, image):
-    runtime = connect(kube_disk_limit="1m")
-    pod = await start(runtime, image)
+async def test_an_eviction_by_the_node_shows_as_soon_as_the_stream_ends(runtime, image):
+    pod = await start(runtime, image, disk=MIB)
     # The child that dies for memory leaves a mark on the container, which must not be believed.
     await run(runtime, pod, "tail /dev/zero; head -c 9M /dev/zero >/big; sleep 170")
     state = await runtime.inspect(pod)
     assert (state.running, "evicted" in state.reason, state.out_of_memory) == (False, True, False)
+    assert state.out_of_disk
 
 
 async def test_a_pod_killed_for_its_memory_says_so_as_soon_as_the_stream_ends(runtime, image):

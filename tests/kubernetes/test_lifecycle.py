@@ -83,7 +83,8 @@ async def test_settings_reach_the_pod(connect, image):
         kube_pull_secrets="one,two",
         kube_memory_request="1g",
     )
-    pod = await start(runtime, image, network="none")
+    # No node has that much disk, and none has to set it aside.
+    pod = await start(runtime, image, network="none", disk=1 << 40)
 
     found = json.loads(kubectl("get", "pod", pod, "--output=json"))["spec"]
     assert found["nodeSelector"] == {"kubernetes.io/hostname": "localhost"}
@@ -91,8 +92,8 @@ async def test_settings_reach_the_pod(connect, image):
     assert found["runtimeClassName"] == "plain"
     assert found["imagePullSecrets"] == [{"name": "one"}, {"name": "two"}]
     assert found["containers"][0]["resources"] == {
-        "limits": {"cpu": "2", "memory": str(256 * MIB)},
-        "requests": {"cpu": "10m", "memory": str(256 * MIB)},
+        "limits": {"cpu": "2", "memory": str(256 * MIB), "ephemeral-storage": str(1 << 40)},
+        "requests": {"cpu": "10m", "memory": str(256 * MIB), "ephemeral-storage": str(128 * MIB)},
     }
     policy = json.loads(kubectl("get", "networkpolicy", "swe-pool-no-network", "--output=json"))
     ((key, value),) = policy["spec"]["podSelector"]["matchLabels"].items()

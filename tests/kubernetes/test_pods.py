@@ -64,7 +64,7 @@ def test_a_request_never_passes_its_limit_and_zero_is_no_limit():
     (container,) = manifest(memory=0, cpus=0.1)["spec"]["containers"]
     assert container["resources"] == {
         "limits": {"cpu": "100m"},
-        "requests": {"cpu": "100m", "memory": str(1024**3)},
+        "requests": {"cpu": "100m", "memory": str(1024**3), "ephemeral-storage": str(128 << 20)},
     }
 
 
@@ -113,6 +113,18 @@ def test_a_disruption_is_never_the_pods_own_memory(reason):
     assert (pod.state.running, pod.state.out_of_memory) == (False, False)
     assert reason in pod.state.reason
     assert pod.failure is EngineUnavailable
+
+
+@pytest.mark.parametrize(
+    ("message", "own"),
+    [
+        ("Pod ephemeral local storage usage exceeds the total limit of containers 1Gi.", True),
+        ('Container lease exceeded its local ephemeral storage limit "1Gi".', True),
+        ("The node was low on resource: ephemeral-storage. Container lease was using 1Gi", False),
+    ],
+)
+def test_only_its_own_limit_makes_a_pod_out_of_disk(message, own):
+    assert pod_with(phase="Failed", reason="Evicted", message=message).state.out_of_disk is own
 
 
 def test_a_sidecar_does_not_make_a_pod_count_as_running():

@@ -149,6 +149,23 @@ async def test_setup_runs_in_each_pod_and_is_no_part_of_the_diff(pool, image):
             assert await box.diff() == ""
 
 
+async def test_a_lease_counts_its_own_cores_and_forfeits_at_its_disk_limit(pool, image):
+    async with pool.lease(image, cpus=1, disk="32m") as box:
+        assert (await box.exec("python3 -c 'import os; print(os.cpu_count())'")).output == "1\n"
+        filled = await box.exec("head -c 64M /dev/zero >/tmp/big; sleep 170", timeout=170)
+        assert (filled.returncode, filled.out_of_disk) == (126, True)
+        assert (await box.submit("grep sub calc.py")).outcome == Outcome.FORFEITED
+
+
+@pytest.mark.slow
+async def test_a_lease_that_passes_its_disk_limit_while_idle_forfeits_too(pool, image):
+    async with pool.lease(image, disk="32m") as box:
+        await box.exec("head -c 64M /dev/zero >/tmp/big")
+        await eventually(lambda: "Failed" in kubectl("get", "pods", "--output=jsonpath={..phase}"))
+        assert (await box.exec("true")).out_of_disk
+        assert (await box.submit("grep sub calc.py")).outcome == Outcome.FORFEITED
+
+
 async def test_hide_future_runs_in_the_pod(pool):
     image = cluster.load(images.derive("kubernetes-future", A_LATER_FIX))
     for hidden in (False, True):

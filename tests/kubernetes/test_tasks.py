@@ -14,10 +14,9 @@ ONLINE_TESTS = "[verifier]\nnetwork_mode = 'public'\n"
 def pool(image, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
     pushed = f"{OFFLINE}docker_image = '{image}'\n"
-    write_task(folder / "harbor/pushed", f"{pushed}workdir = '/tmp'\n")
-    write_task(folder / "harbor/no-workdir", pushed)
+    write_task(folder / "harbor/pushed", pushed)
     write_task(folder / "harbor/dockerfile", image=image)
-    write_task(folder / "harbor/online-tests", f"{pushed}workdir = '/tmp'\n{ONLINE_TESTS}")
+    write_task(folder / "harbor/online-tests", f"{pushed}{ONLINE_TESTS}")
     row = kit.task(
         "prepared",
         setup="echo 1 >/installed",
@@ -46,7 +45,6 @@ def test_a_harbor_task_on_a_pushed_image_is_graded(pool, answer, reward):
     ("task", "lack"),
     [
         ("dockerfile", "cannot build an image"),
-        ("no-workdir", "names no workdir"),
         ("online-tests", "the task's tests need another"),
     ],
 )

@@ -13,9 +13,13 @@ from pool_server.config.kubernetes import (
     parse_tolerations,
 )
 from pool_server.runtime import POOL_LABEL, ContainerSpec
+from pool_server.runtime.cores import ONLINE, views
 
 CONTAINER = "lease"
+_CORES = "swe-pool.cores"
 NETWORK_LABEL = "swe-pool.network"
+DISK_REQUEST = 128 << 20
+"""Most leases write little. With no request, the scheduler would set aside the whole limit."""
 GRACE_SECONDS = 1
 """With 0, the API server would forget a pod before its node has stopped it."""
 
@@ -32,12 +36,11 @@ def _resources(spec: ContainerSpec, settings: KubernetesSettings) -> dict[str, d
     for resource, unit, limit, request in (
         ("cpu", "m", round(spec.cpus * 1000), round(settings.kube_cpu_request * 1000)),
         ("memory", "", spec.memory, settings.kube_memory_request),
+        ("ephemeral-storage", "", spec.disk, DISK_REQUEST),
     ):
         requests[resource] = f"{min(request, limit or request)}{unit}"
         if limit:
             limits[resource] = f"{limit}{unit}"
-    if settings.kube_disk_limit:
-        limits["ephemeral-storage"] = str(settings.kube_disk_limit)
     return {"limits": limits, "requests": requests}
 
 
@@ -57,6 +60,9 @@ def pod_manifest(
     added = [capability.upper().removeprefix("CAP_") for capability in settings.cap_add]
     # It counts as memory, so it must not take it all.
     shm_limit = {"sizeLimit": str(spec.memory // 2)} if spec.memory else {}
+    # The node is not known yet, so the list of its cores has the right length and no more.
+    online = views(range(spec.cores))[ONLINE]
+    annotation = {"fieldPath": f"metadata.annotations['{_CORES}']"}
     container = {
         "name": CONTAINER,
         "image": spec.image,
@@ -65,7 +71,10 @@ def pod_manifest(
         "command": [word.replace("$", "$$") for word in main],
         "env": [{"name": key, "value": value.replace("$", "$$")} for key, value in spec.env],
         "resources": _resources(spec, settings),
-        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+        "volumeMounts": [
+            {"name": "shm", "mountPath": "/dev/shm"},
+            {"name": "cores", "mountPath": ONLINE, "subPath": "online", "readOnly": True},
+        ],
         "securityContext": {
             "allowPrivilegeEscalation": False,
             # With raw sockets a pod could pose as another address.
@@ -76,10 +85,20 @@ def pod_manifest(
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "labels": {POOL_LABEL: pool, NETWORK_LABEL: spec.network}},
+        "metadata": {
+            "name": name,
+            "labels": {POOL_LABEL: pool, NETWORK_LABEL: spec.network},
+            "annotations": {_CORES: online},
+        },
         "spec": {
             "containers": [container],
-            "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory", **shm_limit}}],
+            "volumes": [
+                {"name": "shm", "emptyDir": {"medium": "Memory", **shm_limit}},
+                {
+                    "name": "cores",
+                    "downwardAPI": {"items": [{"path": "online", "fieldRef": annotation}]},
+                },
+            ],
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": GRACE_SECONDS,
             "automountServiceAccountToken": False,

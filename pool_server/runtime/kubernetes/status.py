@@ -18,6 +18,8 @@ from pool_server.runtime.kubernetes.manifest import CONTAINER
 from pool_server.runtime.pulling import NO_SUCH_IMAGE, THROTTLED
 
 _EVICTED = "the pod was evicted"
+# A node that is short of disk says "was low on resource", and may evict any pod.
+_OVER_ITS_DISK = re.compile(r"ephemeral local storage usage exceeds|exceeded its local ephemeral")
 CANNOT_EXECUTE = re.compile(r"executable file .*not found|exec(:| /).*(no such file|denied|format)")
 
 
@@ -118,6 +120,7 @@ def read_pod(pod: dict[str, Any]) -> Pod:
             image_id=container.get("imageID", ""),
             addresses=tuple(address["ip"] for address in status.get("podIPs", ())),
             out_of_memory=out_of_memory,
+            out_of_disk=bool(outside and _OVER_ITS_DISK.search(status.get("message", ""))),
             reason=reason,
             ended_inside=ended_inside,
             killed_at=killed_at,
