@@ -1,4 +1,4 @@
-"""The client, through the shipped nginx configuration, to a pool and to a gateway."""
+"""The client, through the shipped nginx configuration, to a pool, and by a gateway to one."""
 
 import socket
 import subprocess
@@ -29,8 +29,8 @@ def nginx(server, keys, folder):
     port, site = free_port(), (DEPLOY / "nginx/swe-pool.conf").read_text()
     site = site.replace("18090", str(server.port)).replace("18443", f"127.0.0.1:{port}")
     site = site.replace("/etc/swe-pool", str(keys))
-    (config := folder / "nginx.conf").write_text(
-        f"daemon off; pid {folder}/pid; error_log stderr; events {{}} http {{\n{site}}}"
+    (config := folder / f"{port}.conf").write_text(
+        f"daemon off; pid {folder}/{port}.pid; error_log stderr; events {{}} http {{\n{site}}}"
     )
     with subprocess.Popen(["nginx", "-e", "stderr", "-c", config]) as process:
         try:
@@ -48,12 +48,15 @@ def node():
 
 @pytest.mark.parametrize("behind", ["pool", "gateway"])
 def test_a_worker_does_all_its_work_over_tls(behind, node, keys, plain_image, tmp_path, cleanup):
-    server = node
+    variables = TOKEN | {"SSL_CERT_FILE": str(keys / "ca.pem")}
+    url = cleanup.enter_context(nginx(node, keys, tmp_path))
     if behind == "gateway":
-        server = cleanup.enter_context(gateway_to([node.url], env=TOKEN))
-        wait_for_nodes(server, {"Authorization": f"Bearer {TOKEN['SWE_POOL_TOKEN']}"})
-    url = cleanup.enter_context(nginx(server, keys, tmp_path))
-    env = clean_environment(SSL_CERT_FILE=str(keys / "ca.pem"), **TOKEN)
+        gateway = gateway_to([url], env=variables)
+        gateway.forks = False  # A forked one would keep the authorities of this process.
+        cleanup.enter_context(gateway)
+        wait_for_nodes(gateway, {"Authorization": f"Bearer {TOKEN['SWE_POOL_TOKEN']}"})
+        url = cleanup.enter_context(nginx(gateway, keys, tmp_path))
+    env = clean_environment(**variables)
     worker = [sys.executable, Path(__file__).with_name("worker.py")]
     assert "done" in run(*worker, url, plain_image, images.small(), env=env)
 
