@@ -246,6 +246,8 @@ class LeaseTerms(Reply):
     allow: list[str]
     memory: int
     cpus: float
+    disk: int
+    labels: dict[str, str]
     granted_at: float
     ends_at: float | None = None
     """When its `lifetime` is over. Both times are seconds since the epoch."""

@@ -18,6 +18,7 @@ from aiohttp import web
 
 from pool_protocol.errors import PoolError
 from pool_server import metrics
+from pool_server.api.e2b import own_listener
 from pool_server.config import node
 from pool_server.config.docker import DockerSettings
 from pool_server.config.flags import flag, parse_settings
@@ -57,20 +58,21 @@ async def serve(settings: Settings) -> None:
                 shutdown_timeout=max(grace / 2, 0.01),
             )
             await runner.setup()
-            lag = asyncio.create_task(metrics.watch_event_loop())
-            try:
-                await web.SockSite(runner, listener, backlog=4096).start()
-                host = f"[{settings.host}]" if ":" in settings.host else settings.host
-                url = f"http://{host}:{listener.getsockname()[1]}"
-                gc.freeze()  # Full collections then skip the modules, and pause for less.
-                log.info("serving", url=url)
-                if settings.url_file:
-                    await asyncio.to_thread(_publish_url, settings.url_file, url)
-                await stop.wait()
-                log.info("stopping")
-            finally:
-                lag.cancel()
-                await runner.cleanup()
+            async with own_listener(runner):
+                lag = asyncio.create_task(metrics.watch_event_loop())
+                try:
+                    await web.SockSite(runner, listener, backlog=4096).start()
+                    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+                    url = f"http://{host}:{listener.getsockname()[1]}"
+                    gc.freeze()  # Full collections then skip the modules, and pause for less.
+                    log.info("serving", url=url)
+                    if settings.url_file:
+                        await asyncio.to_thread(_publish_url, settings.url_file, url)
+                    await stop.wait()
+                    log.info("stopping")
+                finally:
+                    lag.cancel()
+                    await runner.cleanup()
 
 
 def _application(settings: Settings) -> contextlib.AbstractAsyncContextManager[web.Application]:

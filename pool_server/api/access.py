@@ -5,6 +5,7 @@ import binascii
 import hashlib
 import hmac
 import ipaddress
+import secrets
 import socket
 from collections.abc import Callable, Container
 from functools import partial
@@ -37,6 +38,9 @@ class Access:
     def __init__(self, settings: AccessSettings, container_addresses: Container[str] = ()) -> None:
         self._settings = settings
         self._containers = container_addresses
+        self.own_token = secrets.token_hex(32)
+        """For the server's calls to itself, on behalf of a caller that it has let in."""
+        self._own = _digest_of(SecretStr(self.own_token))
         self._full = _digest_of(settings.token)
         self._read = _digest_of(settings.read_token)
         self._open = not (settings.token or settings.allow_from)
@@ -50,12 +54,11 @@ class Access:
         self._loopback_only = settings.on_loopback and not settings.token
 
     def check(self, request: web.Request) -> None:
-        peer = (request.remote or "").removeprefix("::ffff:")
-        if peer in self._containers:
+        if _peer(request) in self._containers:
             raise Forbidden("a leased container may not call the pool")
         self._refuse_web_pages(request)
         needed = getattr(request.match_info.handler, "access_level", Level.FULL)
-        if needed is not Level.PUBLIC and self._level(request, peer) < needed:
+        if needed is not Level.PUBLIC and self._level(request) < needed:
             raise Forbidden("this token is read-only")
 
     def _refuse_web_pages(self, request: web.Request) -> None:
@@ -66,16 +69,22 @@ class Access:
         if self._loopback_only and host and not _names_loopback(host):
             raise Forbidden("Host: with no token, this pool answers only to a loopback name")
 
-    def _level(self, request: web.Request, peer: str) -> Level:
+    def _level(self, request: web.Request) -> Level:
         sent = _sent_token(request)
         if sent is not None:
             digest = hashlib.sha256(sent).digest()
-            if hmac.compare_digest(digest, self._full):
+            if hmac.compare_digest(digest, self._full) or hmac.compare_digest(digest, self._own):
                 return Level.FULL
             if hmac.compare_digest(digest, self._read):
                 return Level.READ
             if self._full:
                 raise Unauthorized("the token is wrong: set SWE_POOL_TOKEN to the server's")
+        self.admit_by_address(request)
+        return Level.FULL
+
+    def admit_by_address(self, request: web.Request) -> None:
+        """Raise unless this caller needs no token."""
+        peer = _peer(request)
         if self._open or self._is_allowed(peer):
             # A browser at a trusted address may be showing a page whose name now leads here.
             if hdrs.ORIGIN in request.headers and _may_be_a_strangers(request.host):
@@ -87,7 +96,7 @@ class Access:
                     f"Host: {_name_in(host)[:100]!r} is not a name of this pool: add it to the "
                     "pool's --allow-hosts, call the pool by its address, or send a token"
                 )
-            return Level.FULL
+            return
         if self._full:
             raise Unauthorized("this pool needs a token: set SWE_POOL_TOKEN to the server's")
         raise Forbidden(f"the address {peer} is not in this pool's --allow-from")
@@ -105,6 +114,10 @@ class Access:
         except ValueError:
             return False
         return any(address in network for network in self._settings.allow_from)
+
+
+def _peer(request: web.Request) -> str:
+    return (request.remote or "").removeprefix("::ffff:")
 
 
 def _digest_of(token: SecretStr | None) -> bytes:

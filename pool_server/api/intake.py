@@ -18,14 +18,14 @@ class Intake:
     """Room for the large bodies that are being read. The others wait in their sockets."""
 
     def __init__(self, largest: int, flag: str) -> None:
-        self._largest, self._flag = largest, flag
+        self.largest, self._flag = largest, flag
         self._room = _LARGEST_BODIES_AT_ONCE * largest
         self._freed = asyncio.Event()
 
     def require_fit(self, size: int) -> None:
-        if size > self._largest:
+        if size > self.largest:
             raise TooLarge(
-                f"the body is past this pool's limit of {self._largest} bytes ({self._flag})"
+                f"the body is past this pool's limit of {self.largest} bytes ({self._flag})"
             )
 
     @contextlib.asynccontextmanager
@@ -33,7 +33,7 @@ class Intake:
         # All at once: bodies that each held a part could wait for one another for ever.
         size = request.content_length
         if size is None or hdrs.CONTENT_ENCODING in request.headers:
-            size = self._largest * request.body_exists
+            size = self.largest * request.body_exists
         if size <= _SMALL:
             size = 0
         while size > self._room:

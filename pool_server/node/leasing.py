@@ -134,6 +134,8 @@ class Leasing:
             allow=list(spec.allow),
             memory=spec.memory,
             cpus=spec.cpus,
+            disk=spec.disk,
+            labels=terms.labels,
             granted_at=terms.granted_at,
             ends_at=terms.ends_at,
         )

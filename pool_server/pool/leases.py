@@ -99,8 +99,6 @@ class Leases:
 
     async def grant(self, leases: list[Lease]) -> None:
         """All or none. After a failure the caller still owns the containers."""
-        for lease in leases:
-            lease.terms.granted_at = time.time()  # Time in the queue counts against no limit.
         try:
             await self.save(*leases)
         except BaseException:
