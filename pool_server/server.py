@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import multiprocessing
 import os
 import resource
 import signal
@@ -10,7 +11,6 @@ import socket
 import sys
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 
 import structlog
 import uvloop
@@ -24,6 +24,7 @@ from pool_server.config.docker import DockerSettings
 from pool_server.config.flags import flag, parse_settings
 from pool_server.config.settings import Settings
 from pool_server.logs import configure_logs
+from pool_server.splitting import publish_url, run_split
 from pool_tasks import TaskError
 
 log = structlog.get_logger()
@@ -32,14 +33,24 @@ _UNREAD_SECONDS = 900
 
 def main(argv: Sequence[str], prog: str) -> int:
     settings = parse_settings(argv, prog)
-    configure_logs(settings)
     _raise_file_limit()
-    try:
-        uvloop.run(serve(settings))
-    except (PoolError, TaskError) as error:
+
+    def complain(error: Exception) -> int:
         print(f"{prog}: error: {error}", file=sys.stderr)
         return 1
-    return 0
+
+    def run(part: Settings) -> int:
+        configure_logs(part)
+        try:
+            uvloop.run(serve(part))
+        except (PoolError, TaskError) as error:
+            return complain(error)
+        return 0
+
+    try:
+        return run_split(settings, run) if settings.processes > 1 else run(settings)
+    except PoolError as error:
+        return complain(error)
 
 
 async def serve(settings: Settings) -> None:
@@ -67,7 +78,7 @@ async def serve(settings: Settings) -> None:
                     gc.freeze()  # Full collections then skip the modules, and pause for less.
                     log.info("serving", url=url)
                     if settings.url_file:
-                        await asyncio.to_thread(_publish_url, settings.url_file, url)
+                        await asyncio.to_thread(publish_url, settings.url_file, url)
                     await stop.wait()
                     log.info("stopping")
                 finally:
@@ -93,6 +104,8 @@ def _application(settings: Settings) -> contextlib.AbstractAsyncContextManager[w
 def _bind(settings: Settings) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    if settings.processes > 1:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
     if sys.platform == "linux":  # The kernel drops a caller that leaves any reply unread so long.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_SECONDS * 1000)
     try:
@@ -118,18 +131,16 @@ def _stop_signal(settings: Settings) -> asyncio.Event:
         with contextlib.suppress(RuntimeError):
             loop.call_soon_threadsafe(stop.set)
 
+    if parent := multiprocessing.parent_process():
+
+        def orphaned() -> None:
+            loop.remove_reader(parent.sentinel)
+            stop.set()
+
+        loop.add_reader(parent.sentinel, orphaned)
     if settings.exit_with_stdin:
         threading.Thread(target=wait_for_end_of_stdin, daemon=True).start()
     return stop
-
-
-def _publish_url(path: Path, url: str) -> None:
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        draft.write_text(f"{url}\n")
-        draft.replace(path)
-    except OSError as error:
-        raise PoolError(f"--url-file: cannot write {path}: {error.strerror}") from error
 
 
 def _raise_file_limit() -> None:

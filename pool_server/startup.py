@@ -22,6 +22,7 @@ from pool_server.background import Background
 from pool_server.config.flags import flag
 from pool_server.config.node import GradingSettings, RecordSettings, RuntimeSettings
 from pool_server.config.proxies import proxies_and_indexes
+from pool_server.config.server import usable_cores
 from pool_server.config.settings import Settings
 from pool_server.grading.cores import Cores
 from pool_server.grading.grader import Grader
@@ -146,7 +147,7 @@ def _assemble(settings: Settings, pool: NodePool, tasks: Tasks) -> Node:
     logs = EvaluationLogs(pool.store.folder / "evaluations", settings, settings.max_log)
     # A runtime that paces itself finds each container its cores, on machines of its own.
     paced = Ability.PACING in pool.runtime.abilities
-    grader = Grader(logs, Cores(math.inf if paced else os.cpu_count() or 1))
+    grader = Grader(logs, Cores(math.inf if paced else usable_cores()))
     processes = Processes(settings, pool, journal)
     return Node(
         pool=pool,

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,8 +12,12 @@ from pydantic_settings import CliToggleFlag, NoDecode
 from pool_protocol.fields import Size, Wait
 from pool_server.config.group import Group, Words, items
 
-CORES = os.cpu_count() or 1
 MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def usable_cores() -> int:
+    """A batch job, or one of `--processes`, has only some of the machine's."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _networks(value: Any) -> Any:
@@ -31,6 +36,9 @@ class ProcessSettings(Group):
 
     grace: Wait = 30
     """Seconds that calls in flight get after SIGTERM. Default: 30, or 1 on a gateway."""
+    processes: Annotated[int, Field(ge=1)] = 1
+    """Split the machine among this many pools, where one process cannot keep up with the commands.
+    They also take as many ports after `--port`."""
     exit_with_stdin: bool = False
     """Stop as on SIGTERM when stdin ends, so that the pool ends with whatever started it."""
     url_file: Path | None = None
@@ -88,7 +96,7 @@ class QueueSettings(Group):
     """Capacity"""
 
     max_containers_per_node: Annotated[int, Field(ge=1)] = max(
-        4, min(16 * CORES, MEMORY >> 29, 900)
+        4, min(16 * usable_cores(), MEMORY >> 29, 900)
     )
     """The most containers at once, warm ones and those being removed included. Default: 16 a
     core, or one for each 512 MiB if that is fewer, and at most 900."""

@@ -20,7 +20,7 @@ from pool_protocol.network import NONE
 from pool_server import metrics
 from pool_server.background import Background, outcome_of
 from pool_server.config.node import ContainerSettings
-from pool_server.config.server import CORES
+from pool_server.config.server import usable_cores
 from pool_server.pool.blueprint import HIDE_FUTURE, Blueprint, Step
 from pool_server.pool.disk_watch import DiskWatch
 from pool_server.pool.gate import Gate, Urgency
@@ -35,8 +35,8 @@ from pool_server.sandbox.programs import MAIN_PROCESS
 from pool_server.sandbox.sandbox import OutOfDisk, Sandbox, Wrecked
 
 log = structlog.get_logger()
-MAX_CREATES = min(max(4, CORES), 32)
-MAX_REMOVALS = min(max(2, CORES // 2), 16)
+MAX_CREATES = min(max(4, usable_cores()), 32)
+MAX_REMOVALS = min(max(2, usable_cores() // 2), 16)
 _YIELD_STEPS, _YIELD_STEP = 40, 0.05
 
 
