@@ -7,9 +7,11 @@ import time
 
 BENCHMARKS = (
     "speed",
+    "cores",
     "memory",
     "scale",
     "harness",
+    "adapters",
     "task_index",
     "gateway",
     "kubernetes",

@@ -1,0 +1,1 @@
+"""What `benchmarks.adapters` runs inside the frameworks' own environments."""
