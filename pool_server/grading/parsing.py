@@ -11,8 +11,8 @@ from pool_protocol.errors import BadRequest
 from pool_protocol.verifiers import Run
 from pool_protocol.verifiers.log import streams
 from pool_server.grading.source import Workplace
-from pool_server.sandbox.channel import Job
 from pool_server.sandbox.files import write_file
+from pool_server.sandbox.jobs import Job
 from pool_server.sandbox.output import Capture
 
 _FOLDER = "/tmp/parser"

@@ -19,8 +19,8 @@ from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.pool import NodePool
 from pool_server.pool.slot import Slot
 from pool_server.runtime import ContainerSpec
-from pool_server.sandbox.channel import Job
 from pool_server.sandbox.commands import run_script
+from pool_server.sandbox.jobs import Job
 from pool_server.sandbox.output import Capture
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from pool_server.pool.blueprint import Blueprint
 from pool_server.pool.fleet import Container
-from pool_server.sandbox.channel import Job
+from pool_server.sandbox.jobs import Job
 from pool_server.sandbox.output import Capture
 
 Borrow = Callable[[Blueprint, float], AbstractAsyncContextManager[Container]]

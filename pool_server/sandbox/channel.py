@@ -2,18 +2,16 @@
 
 import asyncio
 import random
-import re
 import secrets
 import time
-from collections.abc import AsyncIterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from shlex import join, quote
+from collections.abc import AsyncIterable
+from dataclasses import dataclass
 from typing import Self
 
 from pool_server.runtime import STDERR, STDOUT, Runtime, Stream
+from pool_server.sandbox.jobs import Job, request, supervisor
 from pool_server.sandbox.lifeline import Lifeline
 from pool_server.sandbox.output import Capture, Sink
-from pool_server.sandbox.programs import program
 
 KILLED = 137
 _CHUNK = 1 << 20
@@ -21,27 +19,6 @@ _OPEN_TIMEOUT = 30
 _INPUT_TIMEOUT = 3600
 # The container enforces timeouts. This much later, we stop trusting it to.
 _GRACE = 10
-# The program comes on the stream, so that it is not there for `ps` to show or `pkill -f` to match.
-_BOOTSTRAP = 'LC_ALL=C read -r -N "$1" p; set +p; eval "$p"'
-_LONE_PROGRAM = re.compile(r"(?!time\b)([A-Za-z][\w.+-]*)(?: [^;&|<>()$`\n]*)?", re.ASCII)
-
-
-@dataclass(slots=True)
-class Job:
-    command: str
-    timeout: float
-    cwd: str = "/"
-    """Empty for the image's working folder."""
-    args: Sequence[str] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
-    stdin: bytes | AsyncIterable[bytes] | None = None
-    user: str | None = None
-    login: bool = False
-    merge: bool = False
-    lifeline: Lifeline | None = None
-    """For a live process. Its owner enforces the timeout."""
-    cancelled: asyncio.Event | None = None
-    """Once it is set, the job is killed or is never started."""
 
 
 @dataclass(slots=True)
@@ -105,15 +82,12 @@ class Channel:
         cls, runtime: Runtime, container: str, user: str | None, bash: str, preamble: str = ""
     ) -> Self:
         nonce = secrets.token_hex(8)
-        runner = f"{{ {program('runner')}\n}}"  # As one group, it is parsed before the request.
-        source = f"{preamble}set -- {quote(runner)} {nonce}\n"
-        source += program("kill_tree", "attend", "supervisor")
-        argv = (bash, "--norc", "-pc", _BOOTSTRAP, "swe-pool", str(len(source.encode())))
+        argv, source = supervisor(bash, nonce, preamble)
         channel = cls(await runtime.open_stream(container, argv, user))
         said = Capture(2000)
         try:
             async with asyncio.timeout(_OPEN_TIMEOUT):
-                await channel._stream.write(source.encode())
+                await channel._stream.write(source)
                 ready = await channel._read_until("ready", nonce, {STDOUT}, said, said)
         except BaseException as error:
             channel.close()
@@ -140,17 +114,18 @@ class Channel:
         nonce = f"{random.getrandbits(64):016x}"
         self._tag = str(random.randrange(1 << 30, 1 << 31))
         self._refusal, self._lifeline = "", job.lifeline
+        limit = job.timeout + job.warning + _GRACE
         try:
-            async with asyncio.timeout(job.timeout + _GRACE) as deadline:
+            async with asyncio.timeout(limit) as deadline:
                 began = time.monotonic()
-                await self._stream.write(_request(job, nonce, self._tag))
+                await self._stream.write(request(job, nonce, self._tag))
                 if job.stdin is not None:
                     # Only a caller's upload may take long. Bytes wait for the container alone.
                     patience = 60 if isinstance(job.stdin, bytes) else _INPUT_TIMEOUT
                     deadline.reschedule(asyncio.get_running_loop().time() + patience)
                     await self._send_input(job.stdin)
                     began = time.monotonic()
-                    deadline.reschedule(asyncio.get_running_loop().time() + job.timeout + _GRACE)
+                    deadline.reschedule(asyncio.get_running_loop().time() + limit)
                 end = await self._read_until("end", nonce, {STDOUT, STDERR}, stdout, stderr)
         except TimeoutError:
             raise Broken(None, silent=True) from None
@@ -223,16 +198,3 @@ class Channel:
             self._refusal = mark[1]
         if self._lifeline:
             await self._lifeline.hear(mark, self._stream)
-
-
-def _request(job: Job, nonce: str, tag: str) -> bytes:
-    env = join(f"{name}={value}" for name, value in job.env.items())
-    lone = _LONE_PROGRAM.fullmatch(job.command)
-    body = (
-        f"__nonce={nonce} __tag={tag} __timeout={max(job.timeout, 0.001):.3f} __env=({env}) "
-        f"__has_input={job.stdin is not None:d} __login={job.login:d} __merge={job.merge:d} "
-        f"__cwd={quote(job.cwd)} BASH_EXECUTION_STRING={quote(job.command)}; "
-        f"__live={nonce if job.lifeline else ''} "
-        f"__program={lone[1] if lone else ''}; set -- {join(job.args)}"
-    ).encode(errors="surrogateescape")
-    return b"swe-pool%010d%s" % (len(body), body)

@@ -8,7 +8,8 @@ from shlex import join
 
 from pool_protocol.errors import EngineUnavailable
 from pool_protocol.wire import ExecRequest, ExecResult
-from pool_server.sandbox.channel import Ending, Job
+from pool_server.sandbox.channel import Ending
+from pool_server.sandbox.jobs import Job, needs_a_new_bash
 from pool_server.sandbox.login import Login, bare_login, capture_login, install_login
 from pool_server.sandbox.output import Capture, Sink, share_limit
 from pool_server.sandbox.programs import program
@@ -41,6 +42,7 @@ async def execute(
         stdin=request.stdin.encode() if request.stdin else stdin,
         user=request.user,
         login=isinstance(command, str),
+        new_bash=isinstance(request.command, str) and needs_a_new_bash(request.command),
         merge=request.streams == "merged",
         cancelled=cancelled,
     )
@@ -108,6 +110,6 @@ async def run_script(
         raise sandbox.fault(f"cannot write the script in the container: {saved.message}")
     variables = (f"{name}={value}" for name, value in env.items())
     args = (login.script if login else "", saved.stdout.text(), *variables)
-    job = Job(program("run_script"), timeout, cwd, args, user=user, merge=True)
+    job = Job(program("run_script"), timeout, cwd, args, user=user, merge=True, warning=2)
     sandbox.exposed = True
     return await sandbox.run(job, log, log)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterable
 
 from pool_protocol.errors import BadRequest, FileNotFound, IsAFolder, NotAFolder, PermissionDenied
-from pool_server.sandbox.channel import Job
+from pool_server.sandbox.jobs import Job
 from pool_server.sandbox.output import Capture, Sink
 from pool_server.sandbox.programs import program
 from pool_server.sandbox.sandbox import Sandbox
@@ -53,7 +53,7 @@ async def read_folder(sandbox: Sandbox, path: str, sink: Sink, user: str | None)
 async def _read(sandbox: Sandbox, name: str, path: str, sink: Sink, user: str | None) -> str:
     """What went wrong, if anything did."""
     complaint = Capture(16 << 10)
-    job = Job(f"({program(name)}\n)", _TRANSFER_TIMEOUT, args=[path], user=user)
+    job = Job(program(name), _TRANSFER_TIMEOUT, args=[path], user=user)
     if (await sandbox.run(job, sink, complaint)).status == 0:
         return ""
     return complaint.text().strip() or "the read was interrupted"

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from pool_protocol.errors import EngineUnavailable
-from pool_server.sandbox.channel import KILLED, Job
+from pool_server.sandbox.channel import KILLED
+from pool_server.sandbox.jobs import Job
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.programs import program
 from pool_server.sandbox.sandbox import Sandbox
@@ -32,7 +33,7 @@ async def capture_login(
 ) -> Login | None:
     """None if the profile hangs or is killed."""
     found = Capture(16 << 20)
-    job = Job(program("capture_login"), timeout, user=user)
+    job = Job(program("capture_login"), timeout, user=user, new_bash=True)
     ending = await sandbox.run(job, found, Capture(2))
     if ending.status == KILLED:
         return None

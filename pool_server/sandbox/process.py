@@ -12,8 +12,9 @@ from pool_protocol.errors import BadRequest, OutcomeUnknown, PoolError
 from pool_protocol.fields import MAX_SECONDS
 from pool_protocol.processes import POLL_SECONDS, ProcessInfo, StartRequest
 from pool_server.sandbox.backlog import Backlog, StreamName
-from pool_server.sandbox.channel import Job, Splitter
+from pool_server.sandbox.channel import Splitter
 from pool_server.sandbox.commands import ARGV_COMMAND, CANNOT_RUN, run_logged_in
+from pool_server.sandbox.jobs import Job
 from pool_server.sandbox.lifeline import Lifeline
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.programs import program
@@ -141,7 +142,7 @@ class LiveProcess:
         job = Job("", timeout, self._info.cwd, env=env, user=request.user, lifeline=self._lifeline)
         if not request.tty:
             if isinstance(command, str):
-                return replace(job, command=command, login=True)
+                return replace(job, command=command, login=True, new_bash=True)
             return replace(job, command=ARGV_COMMAND, args=command)
         job = replace(job, command=program("terminal"), env={"TERM": "xterm-256color", **env})
         args = (self._nonce, str(request.columns), str(request.rows))

@@ -25,7 +25,8 @@ from pool_protocol.errors import (
     PoolFull,
 )
 from pool_server.runtime import Runtime
-from pool_server.sandbox.channel import KILLED, Broken, Channel, Ending, Job, Refused
+from pool_server.sandbox.channel import KILLED, Broken, Channel, Ending, Refused
+from pool_server.sandbox.jobs import Job
 from pool_server.sandbox.output import Capture, Sink
 from pool_server.sandbox.programs import program
 
@@ -34,7 +35,7 @@ PROGRAM_TIMEOUT = 600
 _IDLE_CHANNELS = 4
 _FOLDERS_KEPT = 16
 _OPEN_PAUSES = (0, 0.05, 0.2, 0.5, 1)
-_NO_SETSID = 64
+_LACKS_A_PROGRAM = 64
 _DYING_SECONDS = 2
 _TOO_SHORT_TO_FILL = 0.05
 _BASH = "/bin/bash"
@@ -244,8 +245,7 @@ class Sandbox:
     ) -> ProgramResult:
         """Run programs from `shell/`, untouched by whatever the container's profile does."""
         stdout, stderr = Capture(limit), Capture(4000)
-        # In a subshell, `exit` does not read ~/.bash_logout.
-        job = Job(f"({program(*names)}\n)", timeout, cwd, args, stdin=stdin, user=user)
+        job = Job(program(*names), timeout, cwd, args, stdin=stdin, user=user)
         ending = await self.run(job, stdout, stderr)
         if ending.timed_out:
             raise self.fault(
@@ -348,7 +348,7 @@ class Sandbox:
                 said, inside = broken.said, broken.silent or broken.status is not None
                 if _BASH in said:
                     self._bash = "bash"  # The image keeps it elsewhere.
-                if broken.status == _NO_SETSID and not self.exposed:
+                if broken.status == _LACKS_A_PROGRAM and not self.exposed:
                     raise BadRequest(said) from None
                 if user and ("unable to find" in said or "invalid user" in said):
                     raise BadRequest(f"user: the image has no user {user!r}") from None

@@ -1,8 +1,6 @@
 """A shell whose folder, variables and functions last from one command to the next."""
 
-from shlex import quote
-
-from pool_server.sandbox.channel import Job
+from pool_server.sandbox.jobs import Job, word
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.programs import program
 from pool_server.sandbox.sandbox import Sandbox
@@ -13,8 +11,9 @@ _FILE = "/dev/shm/.swe-pool-shell-"
 def in_shell(shell: str, command: str) -> str:
     """It is one line, so that bash's messages give the line numbers of `command`."""
     return (
-        f"__shell_file={_FILE}{shell} __shell_command={_on_one_line(command)}; "
-        f"builtin eval {_on_one_line(program('session'))}; __shell_resume && :; "
+        f"__shell_file={_FILE}{shell}; {_assignment('__shell_command', program('session'))}; "
+        f"""builtin eval "$__shell_command"; {_assignment("__shell_command", command)}; """
+        "__shell_resume && :; "
         # Not only in the trap, which the command may replace with its own.
         'builtin eval "$__shell_command"; { __shell_save; } 19>&2 2>/dev/null'
     )
@@ -25,5 +24,6 @@ async def forget_shell(sandbox: Sandbox, shell: str, user: str | None) -> None:
     await sandbox.run(job, Capture(2), Capture(2))
 
 
-def _on_one_line(text: str) -> str:
-    return quote(text).replace("\n", "'$'\\n''")
+def _assignment(name: str, text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace("\n", "\\n")
+    return f"builtin printf -v {name} %b {word(escaped)}"

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pool_client import BadRequest, FileNotFound
+from pool_server.sandbox.jobs import needs_a_new_bash
 from tests.conformance.shell import muted_signals, sh
 
 AWKWARD_TEXT = [
@@ -189,3 +190,23 @@ def test_two_commands_in_one_lease_run_at_once(common_box):
 
     with ThreadPoolExecutor() as threads:
         assert list(threads.map(meet, "ab", "ba")) == ["a\n", "b\n"]
+
+
+def test_a_fork_of_the_supervisor_is_like_a_new_bash(common_box):
+    probe = (
+        "nosuch; env | sort; compgen -v -A function; trap; set -o; umask; "
+        "ls /proc/self/fd; grep -E 'Sig(Blk|Ign)' /proc/self/status; jobs; wait"
+    )
+    assert not needs_a_new_bash(probe)
+    assert sh(common_box, probe) == sh(common_box, f"{probe} # $$")
+    own_pid = "read -r pid _ </proc/self/stat; [ $pid = $$ ]"
+    common_box.write_file("/tmp/own-pid", own_pid)
+    for command in (own_pid, "cd /tmp && . ./own-pid", "source /tmp/own-pid"):
+        sh(common_box, command)
+    assert sh(common_box, "echo $((1/0))\necho goes on").startswith("goes on\n")
+    assert common_box.exec("trap 'kill 0' EXIT; sleep 600 & echo own group").output == "own group\n"
+
+
+def test_a_here_document_of_300000_quotes_runs(common_box):
+    text = 'it\'s "$x"\\\n' * 300_000
+    assert sh(common_box, f"wc -c <<'END'\n{text}END", timeout=30) == f"{len(text)}\n"

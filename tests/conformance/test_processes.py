@@ -96,7 +96,7 @@ def battered(pool, image):
         "kill -9 -1",
         "pkill -9 bash",
         "pkill sleep",
-        "pkill -9 cat; sleep 1",  # What the relay reads as it dies is lost, an end mark too.
+        "pkill -9 cat",
         "kill -9 $PPID",
         "rm -rf /tmp/*",
         "find /tmp /var/tmp /dev/shm -mindepth 1 -delete",

@@ -82,6 +82,16 @@ async def test_a_script_that_outlasts_its_timeout_does_not_resolve(grade):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("runner", ["pytest", "unittest"])
+async def test_a_run_that_hangs_at_import_has_what_it_printed_in_its_log(grade, runner):
+    hangs = "import time; print('last', 'words'); time.sleep(600)"
+    script = marked(f'echo "{hangs}" >test_hang.py; python3 -m {runner} test_hang.py')
+    verdict = await grade(RIGHT, script, **LISTS, timeout=5)
+    assert verdict.outcome is Outcome.TIMEOUT
+    assert "last words" in verdict.output
+
+
+@pytest.mark.slow
 async def test_a_log_of_100_megabytes_is_graded_whole_while_other_requests_go_on(pool, grade):
     filler = f"yes {'.' * 199} | head -c 50000000"
     run = f"echo PASSED first; {filler}; echo PASSED middle; {filler}; echo PASSED last"
@@ -136,3 +146,19 @@ async def test_a_marked_script_runs_as_root_as_in_the_official_harness(pool):
     verdict = await pool.evaluate(RIGHT, marked("grep 'b + a' calc.py && id -un"), image=image)
     assert verdict.resolved
     assert verdict.output.endswith("\nroot\n")
+
+
+@pytest.mark.slow
+async def test_an_episode_works_where_the_tools_are_busyboxs(pool, tmp_path):
+    data = bytes(range(256)) * 12_000
+    async with pool.lease(images.busybox()) as box:
+        assert "BusyBox" in (await box.exec("head --help")).output
+        assert (await box.exec("wc -c", stdin=data)).output == f"{len(data)}\n"
+        assert (await box.exec("sleep 600", timeout=0.5)).timed_out
+        await box.write_file("new/data.bin", data[:999])
+        await box.download_folder("new", tmp_path)
+        assert (tmp_path / "data.bin").read_bytes() == data[:999]
+        assert (await box.exec("git apply", stdin=RIGHT)).returncode == 0
+        verdict = await box.submit(marked(f"test -s new/data.bin && {PYTEST}"), **LISTS)
+    assert verdict.resolved, verdict
+    assert "targets_called" in verdict.guards

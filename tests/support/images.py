@@ -4,6 +4,7 @@
 """
 
 import argparse
+import shutil
 import sys
 from functools import cache
 
@@ -50,6 +51,22 @@ def plain():
 def slim():
     """`plain` with a third of its files. Some storage drivers read them all for each snapshot."""
     return ensure(_slim_image())
+
+
+@cache
+def busybox():
+    """`slim`, with BusyBox's tool in the place of each that it has."""
+    instructions = (
+        "COPY busybox /usr/bin/\n"
+        "RUN cd /usr/bin && for tool in $(busybox --list); do "
+        "[ $tool = busybox ] || [ ! -e $tool ] || busybox ln -sf busybox $tool; done\n"
+    )
+
+    def make(image, scratch):
+        shutil.copy("/bin/busybox", scratch)
+        build_on_parent(image, scratch, instructions)
+
+    return ensure(Image(f"{NAMESPACE}/busybox:latest", _slim_image(), [instructions], make))
 
 
 @cache

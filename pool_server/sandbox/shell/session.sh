@@ -30,7 +30,7 @@ __shell_describe() {
     builtin alias -p
     # Each bash has its own of these.
     builtin unset -v __shell_{file,command,each,gone} BASH_{ALIASES,ARGV0,CMDS,COMMAND,SUBSHELL} \
-        BASH_EXECUTION_STRING BASHPID DIRSTACK EPOCH{REALTIME,SECONDS} FUNCNAME GROUPS HISTCMD \
+        BASH_{EXECUTION_STRING,REMATCH} BASHPID DIRSTACK EPOCH{REALTIME,SECONDS} FUNCNAME GROUPS HISTCMD \
         LINENO PIPESTATUS PWD RANDOM SRANDOM
     builtin export -n __shell_status __shell_options
     builtin declare -p
@@ -55,12 +55,15 @@ __shell_resume() {
 
 if [[ -r $__shell_file ]]; then
     # What the profile set and the shell has since unset must go again.
-    # shellcheck disable=SC2046,SC1090 # One word a name.
+    # shellcheck disable=SC2046 # One word a name.
     {
         builtin set +eu
         builtin unset $(builtin compgen -e -A function -X '__shell_*')
         builtin unalias -a
         builtin export PWD
-        builtin . "$__shell_file"
+        # Each bash has arrays of its own, and to assign to them would end a forked one.
+        IFS='' builtin read -r -d '' __shell_each <"$__shell_file"
+        __shell_each=${__shell_each//$'\n'declare -ar BASH_/$'\n'#}
+        builtin eval "${__shell_each//$'\n'declare -a BASH_/$'\n'#}"
     } >/dev/null 2>&1
 fi

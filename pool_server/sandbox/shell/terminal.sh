@@ -3,7 +3,7 @@
 # is the program. Its first output is a mark with its pid and its terminal.
 if ! __script=$(PATH=/usr/bin:/bin:$PATH builtin type -P script); then
     builtin echo 'the image has no `script`, which Debian has in bsdutils' >&2
-    builtin kill -KILL $$
+    builtin kill -KILL "$BASHPID"
 fi
 # `script` takes its shell from SHELL, and that shell must not read BASH_ENV.
 builtin printf -v __start '%q ' "$1" "$2" "$3" "${SHELL:-$BASH}" "${BASH_ENV-}" "${@:4}"
