@@ -25,13 +25,26 @@ class NoSuchSplit(Exception):
 def download(name: str, split: str) -> list[Path]:
     """From the newest revision, or if the Hub cannot be reached, from the library's cache."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
 
-    folder = Path(snapshot_download(name, repo_type="dataset", allow_patterns="README.md"))
+    class Bar(tqdm):
+        """Only on a terminal, since a server's log is JSON, and only for a real download."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            base: Any = super()
+            base.__init__(*args, **options | {"disable": None, "delay": 2})
+
+    def fetch(wanted: list[str], revision: str | None = None) -> str:
+        return snapshot_download(
+            name, repo_type="dataset", revision=revision, allow_patterns=wanted, tqdm_class=Bar
+        )
+
+    folder = Path(fetch(["README.md"]))
     if declared := _declared(folder):
         wanted = [each.replace("**/", "*") for each in declared[_choose(declared, split)]]
     else:
         wanted = [f"*{suffix}" for suffix in _SUFFIXES]
-    snapshot_download(name, repo_type="dataset", revision=folder.name, allow_patterns=wanted)
+    fetch(wanted, revision=folder.name)
     return files_of(folder, split)
 
 

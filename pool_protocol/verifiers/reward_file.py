@@ -20,7 +20,7 @@ _NOT_RUN = re.compile(rb"\d (?:skipped|deselected)\b")
 _DOWNLOAD_FAILED = re.compile(
     rb"^(?:curl: \((?:5|6|60)\)|curl: \((?:7|28)\) .*connect to (?!localhost|127\.|0\.0\.0\.0|::1)"
     rb"|wget: unable to resolve|E: (?:Failed to fetch|Unable to fetch|Unable to locate package)"
-    rb"|(?:error:|  \xc3\x97) (?:Failed to (?:fetch|download)|Request failed after)"
+    rb"|(?:error:|  cause:|  \xc3\x97) (?:Failed to (?:fetch|download)|Request failed after)"
     rb"|ERROR: .*(?:from versions: none|HTTP error 5|ConnectionPool\()"
     rb"|fatal: unable to access 'https:|npm (?:ERR!|error) network).*",
     re.MULTILINE,

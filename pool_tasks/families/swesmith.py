@@ -28,11 +28,11 @@ set -eo pipefail
 bug={bug}
 git apply --whitespace=nowarn <<<"$bug" ||
     patch --batch --forward --fuzz=5 --no-backup-if-mismatch -p1 <<<"$bug"
-hidden=({hidden})
-{steps}
-rm -f -- "${{hidden[@]}}"
-git update-index --add --remove -- "${{hidden[@]}}" {changed}
+{keep_tests}
+rm -f -- {hidden}
+git update-index --add --remove -- {changed}
 find . \\( -name __pycache__ -o -name .pytest_cache \\) -prune -exec rm -r {{}} +
+{touch}
 export GIT_{{AUTHOR,COMMITTER}}_{{NAME=swe-pool,EMAIL=swe-pool@localhost,DATE='946684800 +0000'}}
 commit=$(git commit-tree -m 'Initial commit' "$(git write-tree)")
 git init -q --template= .git/new
@@ -65,7 +65,7 @@ class _Testing(NamedTuple):
     suffixes: list[str]
     verifier: dict[str, Any]
     find_hidden: str = ""
-    """Adds to the shell's array of hidden files."""
+    """A line that puts more such files in the shell's array `hidden`."""
 
 
 def recognises(row: TaskRow) -> bool:
@@ -90,21 +90,25 @@ def read(row: TaskRow) -> Task:
         except LookupError as lack:
             obstacle = f"it is a row of SWE-smith that plain pytest does not test, and {lack}"
 
-    def preparation(step: str) -> str:
+    found = ' "${hidden[@]}"' * bool(testing.find_hidden)
+
+    def preparation(keep_tests: str, touch: str) -> str:
         return _PREPARE.format(
             bug=shlex.quote(bug.removesuffix("\n")),
-            hidden=_words(testing.hidden),
-            steps=f"{testing.find_hidden}\n{step}",
-            changed=_words(changed),
+            keep_tests=testing.find_hidden + keep_tests,
+            hidden=_words(testing.hidden) + found,
+            changed=_words(testing.hidden | changed) + found,
+            touch=touch,
         )
 
+    # The files' times would point at the bug. In grading, new times would only rebuild everything.
     sources = _words(f"*{suffix}" for suffix in testing.suffixes)
-    keep = f"tar -cf {_KEPT_TESTS} --ignore-failed-read -T /dev/null -- {_words(testing.kept)}"
+    touch = f"git ls-files -z {sources} | xargs -0r touch -c --"
+    keep = f"tar -cf {_KEPT_TESTS} -T /dev/null -- {_words(testing.kept)}{found}"
     environment = Environment(
         image=image,
-        # The files' times would point at the bug. In grading, new times would rebuild everything.
-        prepare=preparation(f"git ls-files -z {sources} | xargs -0r touch -c --"),
-        prepare_grading=preparation(keep + ' "${hidden[@]}"' * bool(testing.find_hidden)),
+        prepare=preparation("", touch),
+        prepare_grading=preparation(keep, touch * (testing.suffixes == [".py"])),
         hide_future_first=True,
     )
     script = _EVALUATE.format(before=testing.before, tests=testing.command)
@@ -153,7 +157,7 @@ def _by_profile(task: Task, bug: str, lists: TestLists) -> _Testing:
         functions = "".join(f"func {test.partition('/')[0]}(\n" for test in lists.FAIL_TO_PASS)
         find_hidden = (
             f"mapfile -d '' hidden < <(git grep -lzF -f - -- '*_test.go' "
-            f"<<<{shlex.quote(functions.strip() or 'func (')})"
+            f"<<<{shlex.quote(functions.strip() or 'func (')})\n"
         )
     else:
         targets, others = profile.get_test_files(instance)

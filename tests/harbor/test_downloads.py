@@ -47,6 +47,7 @@ def task_with(script, folder, toml="", **more):
         (OTHER + "\ncurl -f localhost", "curl: (22) The requested URL returned error: 503", False),
         (OTHER, "error: Failed to fetch: `https://example.test/simple/pytest/`", True),
         (OTHER, "ERROR: Could not find a version that satisfies x (from versions: none)", True),
+        (OTHER, "  cause: Request failed after 3 retries in 7.7s", True),
         (OTHER, "wrong answer", False),
         (TEST_SH, "E: Unable to locate package a\n" + FAILED, False),
     ],

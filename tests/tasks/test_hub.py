@@ -103,7 +103,9 @@ def serving(datasets, home):
 
 
 def load(hub, *names):
-    return json.loads(subprocess.check_output([sys.executable, "-c", LOAD, *names], env=hub.env))
+    done = subprocess.run([sys.executable, "-c", LOAD, *names], env=hub.env, capture_output=True)
+    assert done.returncode == 0 and b"Fetching" not in done.stderr, done.stderr
+    return json.loads(done.stdout)
 
 
 def test_each_family_loads_by_its_name_and_only_the_split_is_fetched(tmp_path):

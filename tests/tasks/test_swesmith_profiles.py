@@ -46,14 +46,14 @@ def row(name, target, patch=BUG, **more):
         ("paramiko__paramiko.23f92003", "tests/t.py::a", "PASSED {}", "pytest -rA", "tests/t.py"),
         ("pydantic__pydantic.acb0f10f", "tests/t.py::a", "{} PASSED", "uv run", "tests/t.py"),
         ("tornadoweb__tornado.d5ac65c1", "a (t.b.C)", "{} ... ok", "-m tornado.test", "t/b.py"),
-        ("dtolnay__semver.37bcbe69", "test_a", "test {} ... ok", "cargo test", ")"),
+        ("dtolnay__semver.37bcbe69", "test_a", "test {} ... ok", "cargo test", "\n"),
     ],
 )
 def test_a_profile_gives_the_command_the_parser_and_the_files(
     name, target, line, command, hidden, tmp_path
 ):
     task = read_task(found := row(name, target))
-    assert command in task.eval_script and f"hidden=({hidden}" in task.environment.prepare
+    assert command in task.eval_script and f"rm -f -- {hidden}" in task.environment.prepare
     assert outcomes(found, f"{line.format(target)}\n", tmp_path) == (True, True)
     assert outcomes(found, f"{line.format(target + 'x')}\n", tmp_path) == (False, False)
 
