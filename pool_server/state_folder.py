@@ -66,7 +66,7 @@ class Tenancy:
 
     def renew(self) -> None:
         if self._is_shared:
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):
                 os.utime(self._path)
 
     def close(self) -> None:
@@ -89,8 +89,9 @@ class Tenancy:
             raise PoolError(
                 f"another server{where} is using the state folder {self._folder}: {_CURE}"
             ) from None
-        if last != self._me:
-            self._path.write_text(self._me)
+        with contextlib.suppress(OSError):  # A full disk must not keep leases from their server.
+            if last != self._me:
+                self._path.write_text(self._me)
         self.renew()
 
     def _shows_life(self) -> bool:

@@ -1,10 +1,11 @@
 """Disk limits on each kind of storage, on a disk that a lease fills in a moment."""
 
 import subprocess
+from functools import partial
 
 import pytest
 
-from pool_client import Pool
+from pool_client import Outcome, Pool, PoolFull
 from tests.grading.scripts import FIXED, RIGHT
 
 pytestmark = pytest.mark.timeout(600)
@@ -36,3 +37,17 @@ async def test_the_default_limit_saves_a_small_disk_from_a_fast_writer(
             assert "the node's disk ran out" in result.output
         assert (await other.exec("head -c 50M /dev/zero >/tmp/f")).returncode == 0
         assert (await other.evaluate(RIGHT, FIXED, confirm=False)).resolved
+
+
+async def test_a_run_that_fills_the_node_within_its_limit_is_blamed_only_on_its_patch(
+    small_disk, start_engine, start_pool, slim_image
+):
+    engine = start_engine(settings={"data-root": small_disk})
+    engine.load(slim_image)
+    flags = ("--min-free-disk", "3g", "--disk", "100g", "--eval-network", "none")
+    fill = "for n in {1..25}; do fallocate -l 100M /tmp/$n; done; sleep 60"
+    async with Pool(start_pool(*flags, engine=engine).url, patience=0) as pool:
+        grade = partial(pool.evaluate, RIGHT, image=slim_image, allow_empty_patch=True)
+        assert (await grade(f"{FIXED} || exit; {fill}")).outcome is Outcome.CRASHED
+        with pytest.raises(PoolFull, match="too little disk for the task"):
+            await grade(fill)

@@ -28,6 +28,18 @@ async def test_the_kernels_lists_name_only_the_cores_of_a_lease(start_pool, plai
 
 
 @needs_two
+@pytest.mark.slow
+async def test_a_pinned_lease_can_be_filtered_forked_and_read_from_outside(pool, slim_image):
+    """On a large node, every lease is pinned."""
+    async with pool.lease(slim_image, cpus=1, network="public") as box:
+        await box.exec("echo new >file")
+        async with box.fork(1) as (child,):
+            assert (await child.exec("getconf _NPROCESSORS_ONLN")).output == "1\n"
+        await box.exec("rm /bin/bash; kill -KILL -1")
+        assert "+new" in await box.diff()
+
+
+@needs_two
 @pytest.mark.parametrize("wanted", [1, 4096])
 def test_a_shell_pins_itself_where_the_runtime_has_not(wanted):
     script = f"{program('fit_cores')}\nfit_cores {wanted} 7; env -i nproc; echo ${{GOMAXPROCS-no}}"

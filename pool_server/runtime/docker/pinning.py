@@ -5,7 +5,6 @@ import io
 import os
 import posixpath
 import random
-import secrets
 import tarfile
 from collections import Counter
 from pathlib import Path
@@ -22,7 +21,8 @@ _FOLDER = "swe-pool-cores"
 
 
 class Pinning:
-    def __init__(self, engine: Engine, pool_name: str) -> None:
+    def __init__(self, engine: Engine, pool_name: str, *, lay_files: bool) -> None:
+        self._lay_files = lay_files
         self._engine = engine
         self._pool_name = pool_name
         self._available: list[int] = []
@@ -45,10 +45,12 @@ class Pinning:
         chosen = min(windows, key=lambda window: sum(map(self._load.__getitem__, window)))
         self._pinned[name] = chosen
         self._load.update(chosen)
+        if not self._lay_files:
+            return {"CpusetCpus": cores.as_list(chosen)}
         folder = posixpath.join(facts.data_root, _FOLDER)
         async with self._writing:
             if spec.cores not in self._paths:
-                self._paths[spec.cores] = await self._write_views(folder, spec, facts.cores)
+                self._paths[spec.cores] = await self._write_views(name, folder, spec, facts.cores)
             paths = self._paths[spec.cores]
         mounts = [
             {"Type": "bind", "ReadOnly": True, "Target": path}
@@ -72,14 +74,20 @@ class Pinning:
     def _windows(self, count: int) -> list[list[int]]:
         return [cores.window(self._available, count, at) for at in range(len(self._available))]
 
-    async def _write_views(self, folder: str, spec: ContainerSpec, machine: int) -> list[str]:
-        """Through a container that never starts, which works wherever the engine is."""
-        windows, name = self._windows(spec.cores), f"swe-pool-{secrets.token_hex(8)}"
+    async def _write_views(
+        self, name: str, folder: str, spec: ContainerSpec, machine: int
+    ) -> list[str]:
+        """Through a container that never starts, which works wherever the engine is.
+
+        It borrows the name of the one to come, so that the pool does not take it for an orphan.
+        """
+        windows = self._windows(spec.cores)
         config = {
             "Image": spec.image,
             "Entrypoint": ["true"],
-            "Labels": {POOL_LABEL: self._pool_name},  # After a crash, it goes as an orphan.
-            "HostConfig": {"Binds": [f"{folder}:/{name}"], "NetworkMode": "none"},
+            "Labels": {POOL_LABEL: self._pool_name},
+            # With `z`, SELinux lets every container read the files.
+            "HostConfig": {"Binds": [f"{folder}:/{name}:z"], "NetworkMode": "none"},
         }
 
         def write(api: docker.APIClient) -> list[str]:

@@ -16,7 +16,7 @@ from pool_server.runtime.docker.disk import DockerDisk
 from pool_server.runtime.docker.disk.meter import Meter
 from pool_server.runtime.docker.engine import Engine, Lane, Refusal
 from pool_server.runtime.docker.firewall import Firewall
-from pool_server.runtime.docker.firewall.helper import Helper
+from pool_server.runtime.docker.firewall.helper import ON_THE_HOSTS_KERNEL, Helper
 from pool_server.runtime.docker.images import DockerImages
 from pool_server.runtime.docker.pinning import Pinning
 from pool_server.runtime.docker.stream import ExecStream
@@ -40,7 +40,9 @@ class DockerRuntime:
         self.helper = Helper(self._engine, self.images, pool_name, settings.oci_runtime)
         self._meter = Meter(self._engine, self.helper.image, pool_name)
         self.disk = DockerDisk(self._engine, self._meter)
-        self._pinning = Pinning(self._engine, pool_name)
+        # gVisor and Kata have a /sys and a /proc of their own, which follow the limits.
+        on_the_host = settings.oci_runtime in (None, *ON_THE_HOSTS_KERNEL)
+        self._pinning = Pinning(self._engine, pool_name, lay_files=on_the_host)
         self._firewall = Firewall(
             self._engine, self.helper, self._cap_add, settings.network_allow or ()
         )

@@ -20,7 +20,7 @@ from pool_server.runtime.docker.stream import Hijacked
 HELPER_LABEL = "swe-pool.helper"
 _ANSWER_SECONDS = 60
 # Others, such as gVisor and Kata, send packets past the filter of the host's kernel.
-_ON_THE_HOSTS_KERNEL = {"runc", "io.containerd.runc.v2", "crun", "youki", "nvidia", "nvidia-cdi"}
+ON_THE_HOSTS_KERNEL = {"runc", "io.containerd.runc.v2", "crun", "youki", "nvidia", "nvidia-cdi"}
 
 
 def cannot_enforce(cause: str, cure: str) -> BadRequest:
@@ -77,7 +77,7 @@ class Helper:
         self.on_podman = any("Podman" in part["Name"] for part in version.get("Components", ()))
         runtime = self._oci_runtime or info["DefaultRuntime"]
         program = posixpath.basename((info.get("Runtimes") or {}).get(runtime, {}).get("path", ""))
-        if not {runtime, program} & _ON_THE_HOSTS_KERNEL:
+        if not {runtime, program} & ON_THE_HOSTS_KERNEL:
             raise cannot_enforce(
                 f"the OCI runtime {runtime} may send packets past the kernel's filter",
                 "Use --oci-runtime runc",
