@@ -153,7 +153,8 @@ def test_swe_bench_scores_the_gold_patch_and_no_patch(shared, conda_image, tmp_p
     (dataset / "test.jsonl").write_text(json.dumps(row | {"build": None, "created_at": "then"}))
     task = swe_bench(str(dataset), sandbox_type="swe-pool", image_name_template=row["image"])
     edit = f"printf %s {shlex.quote(row['patch'])} | git apply" if fixed else ":"
-    model = mock(f"{edit}; {frameworks.INTERFACES}", ("submit", {"answer": "done"}))
+    code = f"import os; os.system({f'{edit}; {frameworks.INTERFACES}'!r})"
+    model = mock(("python", {"code": code}), ("submit", {"answer": "done"}))
     (sample,) = eval(task, model=model)[0].samples
     assert replies(sample)[0] == "lo"
     (result,) = sample.scores.values()
