@@ -54,6 +54,37 @@ async def one_command(server, pool, image, name, target, aim):
     return [cli, paused, sdk]
 
 
+async def shell_and_process(pool, image):
+    """Both beside `exec`. A shell's command may cost up to 5 ms more."""
+    plain, in_shell, started, echoed = Samples(), Samples(), Samples(), Samples()
+
+    async def run_to_end():
+        return [data async for data in (await box.start("ls")).output()]
+
+    async def echo():
+        await cat.write("x")
+        await anext(output)
+
+    async with pool.lease(image) as box, box.shell() as shell:
+        output = (cat := await box.start(["cat"])).output()
+        for _ in range(200):
+            for samples, call in (
+                (plain, lambda: box.exec("ls")),
+                (in_shell, lambda: shell.exec("ls")),
+                (started, run_to_end),
+                (echoed, echo),
+            ):
+                await asyncio.sleep(0.01)
+                await samples.time(call())
+    await settle(pool, 0)
+    return {
+        "ls by exec": plain.p50,
+        "ls in a shell": in_shell.p50,
+        "ls by start, to the end of its output": started.p50,
+        "a byte to a running cat and back": echoed.p50,
+    }
+
+
 async def where_the_time_goes(pool, image):
     """The layers of one `ls`, each timed alone."""
     beat, builtin = Samples(), Samples()
@@ -177,6 +208,7 @@ async def run():
             rows += await one_command(server, pool, plain, "plain", 10, 20)
             rows += await leasing(pool, conda)
             layers = await where_the_time_goes(pool, conda)
+            ways = await shell_and_process(pool, conda)
             ours, theirs = await commands_a_second(pool, conda)
         rows += await short_episodes(conda)
         rows += await real_episodes(server)
@@ -185,9 +217,14 @@ async def run():
     print("\nWhere the time of one ls goes:")
     for layer, seconds in layers.items():
         print(f"  {duration(seconds):>8}  {layer}")
+    print("\nShells and processes:")
+    for way, seconds in ways.items():
+        print(f"  {duration(seconds):>8}  {way}")
+    extra = ways["ls in a shell"] - ways["ls by exec"]
+    print(f"A shell adds {extra * 1000:.1f} ms to a command. The target is under 5 ms.")
     if chart := os.environ.get("BENCH_CHART"):
         draw([row for row in rows if row.target], chart)
-    return all(row.met for row in rows)
+    return all(row.met for row in rows) and extra < 0.005
 
 
 def main():

@@ -49,6 +49,7 @@ class LiveProcess:
         self._lifeline = Lifeline()
         self._writing = asyncio.Lock()
         self._input_open = True
+        self._mid_line = False
         self._terminal = ""
         self._nonce = secrets.token_hex(8)
         self._splitter = Splitter(self._nonce)
@@ -110,7 +111,7 @@ class LiveProcess:
             try:
                 async with asyncio.timeout(POLL_SECONDS):
                     await turn.enter_async_context(self._writing)
-                    if data and self._input_open:
+                    if self._input_open and (data or self._info.tty):
                         await self._lifeline.has_room.wait()
             except TimeoutError:
                 return False
@@ -119,9 +120,14 @@ class LiveProcess:
                     raise BadRequest("data: the process has ended, and takes no more input")
                 if not self._input_open:
                     raise BadRequest("data: the process's input is closed")
+                self._mid_line = not data.endswith((b"\n", b"\r"))
+            if close and self._input_open and self._info.tty:
+                # Ctrl-D ends a line, and then the input. `script` drops the last of a closed pipe.
+                data += b"\4\4" if self._mid_line else b"\4"
+            self._input_open &= not close
+            if data:
                 await self._lifeline.write(data)
-            if close:
-                self._input_open = False
+            if close and not self._info.tty:
                 await self._lifeline.order("close")
             return True
 

@@ -133,6 +133,10 @@ def test_a_terminal_has_a_size_an_echo_and_ctrl_c(box):
     process.write(b"\3")
     assert process.wait() == 130
     assert {chunk.stream for chunk in process.chunks()} == {"stdout"}
+    counter = box.start(["wc", "-c"], tty=True)
+    counter.write(b"123456789\n" * 5000 + b"end")
+    counter.close_stdin()
+    assert everything(counter).endswith(b"50003\r\n")
     argv = box.start(["printf", "%s|", "a 'b'", "$HOME\n"], tty=True)
     assert everything(argv) == b"a 'b'|$HOME\r\n|"
     with pytest.raises(BadRequest, match="no terminal"):

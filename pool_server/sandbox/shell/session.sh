@@ -1,21 +1,23 @@
 # shellcheck shell=bash disable=SC2154 # sessions.py sets the variables.
-# Carries a shell's state from one command's bash to the next, in the file $__shell_file.
-# No bash outlives its command, so nothing that a command does can hang or end the shell.
+# Carries a shell's state from one command's bash to the next. No bash outlives its command, so
+# nothing that a command does can hang or end the shell.
+#
+# The state is written to $__shell_file.0 and .1 in turn, and $__shell_file names the whole one,
+# so a bash that is killed halfway leaves the earlier state. Nothing here forks after the first.
 __shell_save() {
     __shell_status=$? __shell_options=$SHELLOPTS
     builtin set +aefuvxC
     builtin trap - ERR DEBUG RETURN
     [[ $__shell_file ]] || return "$__shell_status"
-    builtin set -- "$__shell_file" "$__shell_file.$$" "$(builtin umask -p)"
-    builtin umask 077
-    # If this bash is killed halfway, the earlier state stays.
-    __shell_describe "$3" >"$2" && builtin command -p mv -f "$2" "$1" ||
+    builtin set -- "$__shell_file" $((!__shell_slot))
+    [[ -e $1 ]] || (builtin umask 077 && : >"$1" >"$1.0" >"$1.1")
+    __shell_describe >"$1.$2" && builtin echo "$2" 1<>"$1" ||
         builtin echo "[swe-pool: cannot keep the shell's state: is /dev/shm full?]" >&19
     return "$__shell_status"
 }
 
 __shell_describe() {
-    builtin echo "$1"
+    builtin umask -p
     for __shell_each in c d n s t u v; do
         builtin printf 'ulimit -S -%s ' $__shell_each
         builtin ulimit -S -$__shell_each
@@ -29,9 +31,9 @@ __shell_describe() {
     builtin printf 'builtin cd -- %q || __shell_gone=%q\n' "$PWD" "$PWD"
     builtin alias -p
     # Each bash has its own of these.
-    builtin unset -v __shell_{file,command,each,gone} BASH_{ALIASES,ARGV0,CMDS,COMMAND,SUBSHELL} \
-        BASH_{EXECUTION_STRING,REMATCH} BASHPID DIRSTACK EPOCH{REALTIME,SECONDS} FUNCNAME GROUPS HISTCMD \
-        LINENO PIPESTATUS PWD RANDOM SRANDOM
+    builtin unset -v __shell_{file,slot,command,each,gone} BASH_{ALIASES,ARGV0,CMDS,COMMAND} \
+        BASH_{EXECUTION_STRING,REMATCH,SUBSHELL} BASHPID DIRSTACK EPOCH{REALTIME,SECONDS} \
+        FUNCNAME GROUPS HISTCMD LINENO PIPESTATUS PWD RANDOM SRANDOM
     builtin export -n __shell_status __shell_options
     builtin declare -p
 }
@@ -53,17 +55,16 @@ __shell_resume() {
     return "${__shell_status:-0}"
 }
 
-if [[ -r $__shell_file ]]; then
+if builtin read -r __shell_slot <"$__shell_file"; then
     # What the profile set and the shell has since unset must go again.
-    # shellcheck disable=SC2046 # One word a name.
-    {
-        builtin set +eu
-        builtin unset $(builtin compgen -e -A function -X '__shell_*')
-        builtin unalias -a
-        builtin export PWD
-        # Each bash has arrays of its own, and to assign to them would end a forked one.
-        IFS='' builtin read -r -d '' __shell_each <"$__shell_file"
-        __shell_each=${__shell_each//$'\n'declare -ar BASH_/$'\n'#}
-        builtin eval "${__shell_each//$'\n'declare -a BASH_/$'\n'#}"
-    } >/dev/null 2>&1
-fi
+    builtin set +euC
+    builtin compgen -e -A function -X '__shell_*' >"$__shell_file.$((!__shell_slot))"
+    builtin mapfile -t __shell_each <"$__shell_file.$((!__shell_slot))"
+    builtin unset "${__shell_each[@]}" __shell_each
+    builtin unalias -a
+    builtin export PWD
+    IFS='' builtin read -r -d '' __shell_each <"$__shell_file.$__shell_slot"
+    __shell_each=${__shell_each//$'\n'declare -ar BASH_/$'\n'#}
+    builtin eval "${__shell_each//$'\n'declare -a BASH_/$'\n'#}"
+} >/dev/null 2>&1
+fi >/dev/null 2>&1
