@@ -10,11 +10,19 @@ import typer
 
 from eval_scripts.local_pool import configured_url, pool_url
 from pool_cli.terminal import visible
-from pool_client import IMAGES_FOLDER, BadRequest, Box, ImageNotFound, Pool, PoolError
+from pool_client import (
+    IMAGES_FOLDER,
+    BadRequest,
+    Box,
+    ImageNotFound,
+    Pool,
+    PoolError,
+    RegistryUnavailable,
+)
 from pool_protocol.fields import MAX_SECONDS
 from pool_tasks import TaskError, TaskSet
 
-_PATIENCE = 30
+_PATIENCE = 10
 _TTL = 120
 """If this program is killed, its container goes after this many seconds."""
 
@@ -85,7 +93,7 @@ async def _lease(
             raise
     try:
         return await held.enter_async_context(pool.lease(name, cwd=IMAGES_FOLDER, **options))
-    except (ImageNotFound, BadRequest) as error:
+    except (ImageNotFound, RegistryUnavailable, BadRequest) as error:
         raise PoolError(
             f"the pool has no task {name}: name its file with --tasks. As an image: {error}"
         ) from None

@@ -1,6 +1,7 @@
 """Live processes behind a gateway, over a lossy network, and across a restart."""
 
 import asyncio
+import gc
 import random
 
 import pytest
@@ -94,6 +95,14 @@ async def test_a_restart_kills_processes_says_so_and_keeps_shells(start_pool, pl
         await sleepers(box, 1)
         assert await box.processes() == []
         assert (await shell.exec("echo $kept")).output == "yes\n"
+
+
+async def test_a_process_keeps_its_opened_box_from_being_collected(pool, plain_image):
+    process = await (await pool.open(plain_image, run="collected")).start(["cat"])
+    gc.collect()
+    await process.write("still here")
+    assert await anext(process.output()) == b"still here"
+    assert await pool.close_run("collected") == 1
 
 
 async def test_closing_the_lease_ends_a_wait(box):

@@ -24,7 +24,9 @@ async def timeline(pool, box):
 
 async def test_the_tests_find_it_running_and_it_cannot_send_them_out(pool, plain_image, tmp_path):
     toml = f"{OFFLINE}docker_image = '{plain_image}'\nworkdir = '/tmp'\n[agent]\nuser = 'nobody'"
-    with TaskSet.open(write_task(tmp_path / "spied", toml, files={"tests/test.sh": GRADE})) as tasks:
+    with TaskSet.open(
+        write_task(tmp_path / "spied", toml, files={"tests/test.sh": GRADE})
+    ) as tasks:
         (task,) = tasks
     async with pool.lease(task=task) as box:
         process = await box.start(SPY)

@@ -57,7 +57,9 @@ def test_a_terminal_in_an_image(server, plain_image):
         type_and_see(b"stty size\r", b"20 90")
         termios.tcsetwinsize(terminal, (30, 70))
         program.send_signal(signal.SIGWINCH)
-        type_and_see(b"until [[ $(stty size) = 30* ]]; do sleep .1; done; stty size; cat\r", b"30 70")
+        type_and_see(
+            b"until [[ $(stty size) = 30* ]]; do sleep .1; done; stty size; cat\r", b"30 70"
+        )
         type_and_see(b"\3", b"/testbed# ")
         os.write(keyboard, b"exit 5\r")
         assert program.wait(60) == 5

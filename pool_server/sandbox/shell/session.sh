@@ -10,7 +10,7 @@ __shell_save() {
     builtin trap - ERR DEBUG RETURN
     [[ $__shell_file ]] || return "$__shell_status"
     builtin set -- "$__shell_file" $((!__shell_slot))
-    [[ -e $1 ]] || (builtin umask 077 && : >"$1" >"$1.0" >"$1.1")
+    [[ -e $1 ]] || (builtin umask 077 && : >"$1" && : >"$1.0" && : >"$1.1")
     __shell_describe >"$1.$2" && builtin echo "$2" 1<>"$1" ||
         builtin echo "[swe-pool: cannot keep the shell's state: is /dev/shm full?]" >&19
     return "$__shell_status"
