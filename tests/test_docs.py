@@ -32,7 +32,9 @@ COMMANDS = typer.main.get_command(app).commands
 CALL = re.compile(
     r"(?:^|[|&;] )\s*(?:\$ |\w+=\S* +)*(?:\S*bin/)?swe-pool +([^|&;\n]+)", re.MULTILINE
 )
-IMAGE = re.compile(r"""(\.(?:lease|open|group|prewarm)\(\s*|\bimage ?= ?)(["'])[^"'\n]+\2""")
+IMAGE = re.compile(
+    r"""((?:\.lease|\.group|\.prewarm|pool\.open)\(\s*|\bimage ?= ?)(["'])[^"'\n]+\2"""
+)
 PATCH = (
     "diff --git a/new b/new\nnew file mode 100644\n--- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+x\n"
 )
