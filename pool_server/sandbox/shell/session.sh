@@ -63,8 +63,8 @@ if builtin read -r __shell_slot <"$__shell_file"; then
     builtin unset "${__shell_each[@]}" __shell_each
     builtin unalias -a
     builtin export PWD
+    # Each bash has arrays of its own, and to assign to them would end a forked one.
     IFS='' builtin read -r -d '' __shell_each <"$__shell_file.$__shell_slot"
     __shell_each=${__shell_each//$'\n'declare -ar BASH_/$'\n'#}
     builtin eval "${__shell_each//$'\n'declare -a BASH_/$'\n'#}"
-} >/dev/null 2>&1
 fi >/dev/null 2>&1
