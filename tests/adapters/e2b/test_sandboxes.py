@@ -5,9 +5,11 @@ import sys
 import time
 
 import e2b
+import httpx
 import pytest
 from e2b import Sandbox, SandboxQuery, Template
 
+from pool_client import SyncPool
 from tests.adapters.support import dial, point_e2b_at, two_web_servers
 from tests.support.images import derive
 from tests.support.waiting import wait_until
@@ -76,7 +78,7 @@ def test_a_timeout_is_a_lifetime_that_holds_across_a_restart(start_pool, plain_i
     wait_until(lambda: not server.containers())
 
 
-@pytest.mark.parametrize(("options", "timeout"), [("", 2), ("/ttl=2", 86400)])
+@pytest.mark.parametrize(("options", "timeout"), [("", 2), ("/ttl=5", 86400)])
 def test_a_killed_framework_leaves_no_container(
     options, timeout, start_pool, plain_image, monkeypatch
 ):
@@ -91,6 +93,18 @@ os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == -9
     wait_until(lambda: not server.containers())
+
+
+def test_a_create_that_the_sdk_gives_up_on_leaves_the_queue(start_pool, plain_image, monkeypatch):
+    server = start_pool("--max-containers-per-node", 1)
+    point_e2b_at(monkeypatch, server.url, options="/network=none")
+    pool = SyncPool(server.url)
+    with pool.lease(plain_image):
+        with pytest.raises(httpx.TimeoutException):
+            Sandbox.create(plain_image, request_timeout=2)
+        wait_until(lambda: not pool.status().waiting)
+    wait_until(lambda: not server.containers())
+    assert pool.status().total_leases == 0
 
 
 def test_the_network_is_no_wider_than_asked_for(server, plain_image, monkeypatch):
