@@ -19,6 +19,8 @@ def agent_image():
     [dockerfile] = blocks("openhands.md", "dockerfile")
 
     def make(image, scratch):
+        channel = ["--override-channels", "--channel=conda-forge"]
+        run("micromamba", "install", "--yes", "--prefix", sys.prefix, *channel, "libstdcxx")
         write(scratch / "Dockerfile", dockerfile)
         label = f"--label={FINGERPRINT_LABEL}={image.fingerprint}"
         options = ["--network=none", "--force-rm", f"--build-arg=TASK={image.parent.tag}", label]
