@@ -40,7 +40,7 @@ test-kubernetes: images ## Test the Kubernetes runtime on a cluster of its own (
 
 test-kubernetes-quick: ## The part of that which CI runs
 	@$(PREPARED) test tests/kubernetes/cluster.sh run python -m pytest -m 'not slow' \
-		tests/kubernetes $(patsubst %,tests/conformance/test_%.py,commands images networks) \
+		tests/kubernetes $(patsubst %,tests/conformance/test_%.py,commands cores networks) \
 		--runtime kubernetes $(ARGS)
 
 test-deploy: ## Run the systemd unit, TLS and the dashboard's queries for real (needs root)

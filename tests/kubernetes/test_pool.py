@@ -204,6 +204,7 @@ async def test_a_missing_image_is_not_found_and_leaves_no_pod(start_pool):
     await eventually(lambda: not server.containers())
 
 
+@pytest.mark.slow
 async def test_a_hosted_environment_answers_at_its_url(pool):
     image = cluster.load(images.derive("kubernetes-server", A_SERVER))
     async with (
