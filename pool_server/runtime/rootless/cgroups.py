@@ -57,11 +57,12 @@ class Cgroups:
         return [f"{folder}/{file}" for folder in sorted(set(groups.values()))]
 
     def views(self, groups: Groups) -> Iterator[tuple[str, str]]:
-        """Each cgroup, and where programs in the container look for it."""
+        """The cgroups that programs in the container read, and where they look for each."""
         if self._unified:
             yield from ((folder, str(MOUNT)) for folder in set(groups.values()))
         else:
-            yield from ((folder, str(MOUNT / name)) for name, folder in groups.items())
+            read = [name for name in ("memory", "cpuacct") if name in groups]
+            yield from ((groups[name], str(MOUNT / name)) for name in read)
 
 
 def oom_kills(groups: Groups) -> int:

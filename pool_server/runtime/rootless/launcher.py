@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import resource
+import signal
 import socket
 import stat
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,6 +34,7 @@ _HOSTS = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _CPUS = "/sys/devices/system/cpu"
 _SECONDS = 120
+_OFTEN_IGNORED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _NICE = 10
 
 
@@ -52,6 +54,10 @@ class Launcher:
         self._cores = sorted(os.sched_getaffinity(0))
         self._cpuinfo = Path(cores.CPUINFO).read_text()
         self._turns = itertools.count()
+        for number in _OFTEN_IGNORED:
+            # As under nohup. Children inherit an ignored signal, and not a handled one.
+            if signal.getsignal(number) == signal.SIG_IGN:
+                signal.signal(number, lambda *_: None)
         nested = bool({"ALL", "SYS_ADMIN"} & set(self.cap_add))
         (folder / ".seccomp").write_bytes(seccomp.compiled(nested_containers=nested))
 
@@ -130,7 +136,7 @@ class Launcher:
             yield from ("--dev-bind", name, f"/dev/{name}")
         # It counts as memory, so it must not take it all.
         yield from ("--perms", "1777", "--size", str(spec.memory // 2), "--tmpfs", "/dev/shm")
-        yield from ("--ro-bind", "door", "/dev/.swe-pool", "--tmpfs", "/sys")
+        yield from ("--ro-bind", "door", "/dev/.swe-pool", "--size", "4096", "--tmpfs", "/sys")
         shown = [(_CPUS, _CPUS), *self.cgroups.views(container.record.groups)]
         if len(own_cores) < (os.cpu_count() or 1):
             for path, text in cores.views(own_cores, self._cpuinfo).items():
@@ -138,7 +144,6 @@ class Launcher:
                 shown.append((Path(path).name, path))
         for source, target in shown:
             yield from ("--ro-bind", source, target)
-        yield from ("--remount-ro", "/sys")
 
 
 def _lay_out(container: Container) -> None:
