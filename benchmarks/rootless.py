@@ -16,6 +16,7 @@ from tests.support.pools import PoolProcess
 
 CHANGE = "git ls-files '*.py' | head -100 | xargs sed -i '$a # changed'"
 FORKS, CYCLE_SECONDS, CYCLE_TARGET = 8, 15, 8
+IDLE_SECONDS = 15
 IDLE, IDLE_TARGET = int(os.environ.get("BENCH_IDLE", "1000")), 3 * MIB
 
 
@@ -92,11 +93,11 @@ async def idle_leases(account, image):
                     return box
 
             boxes = await asyncio.gather(*(hold() for _ in range(IDLE)))
-            await asyncio.sleep(3)
+            await asyncio.sleep(IDLE_SECONDS)
             each = (before - available()) / IDLE
             assert all([(await box.exec("echo here")).output == "here\n" for box in boxes[::10]])
         server.terminate(timeout=120)
-    text = f"{IDLE:,} idle leases take {each / MIB:.2f} MiB each (under {IDLE_TARGET // MIB})"
+    text = f"{IDLE:,} leases, idle for {IDLE_SECONDS} s, take {each / MIB:.2f} MiB each (under {IDLE_TARGET // MIB})"
     return check(text, each < IDLE_TARGET)
 
 

@@ -72,6 +72,9 @@ class ImageCache:
 
         return Login.from_bytes(await self._once(_key(image, "login"), capture))
 
+    async def note_login(self, image: str, login: Login) -> None:
+        await self._put(_key(image, "login"), login.to_bytes())
+
     async def learn_base(self, image: str, cwd: str, unused: Sandbox) -> Base:
         async def capture() -> bytes:
             return (await capture_base(unused, cwd)).to_bytes()

@@ -36,10 +36,12 @@ from pool_server.pool.terms import Phase, Terms
 from pool_server.pool.workdirs import Workdirs
 from pool_server.runtime import Ability, ImageInfo, Runtime, require
 from pool_server.sandbox.history import Future
+from pool_server.sandbox.login import Login, still_holds
 from pool_server.sandbox.sandbox import OutOfDisk
 
 _REMOVAL_GRACE = 120
 _MAX_COPIES = 8
+_KEPT_AWAKE, _REST_AFTER = 128, 10
 
 
 class NodePool:
@@ -98,6 +100,8 @@ class NodePool:
         self._upkeep.every(1, self._watch_engine)
         self._upkeep.every(1, self.store.restore_if_deleted)
         self._upkeep.every(5, self.reconcile)
+        if Ability.QUICK_STREAMS in self.runtime.abilities:
+            self._upkeep.every(1, self._rest_idle_leases)
         self._upkeep.every(30, self.leases.prune)
         self._upkeep.every(30, self.cache.prune)
         self._upkeep.every(2, self.images.tidy)
@@ -152,7 +156,11 @@ class NodePool:
         self.require_open()
         container = await self.use(parent)
         # Before any wait in the queue, so that the files are those of the moment of the call.
+        login = container.sandbox.login
         async with self.snapshot(container, "fork") as copy:
+            # Logging in anew can take conda half a second.
+            if isinstance(login, Login) and await still_holds(container.sandbox, login):
+                await self.cache.note_login(copy.spec.image, login)
             terms = [
                 parent.terms.for_another(
                     idempotency_key=key, for_evaluation=False, phase=Phase.USED, **tags
@@ -373,6 +381,14 @@ class NodePool:
     async def _expire(self) -> None:
         self.leases.expire()
         self.spares.age_out()
+
+    async def _rest_idle_leases(self) -> None:
+        """A channel is most of an idle lease's memory, so only the latest used keep theirs."""
+        held = (lease.container.sandbox for lease in self.leases.open.values())
+        awake = sorted((each for each in held if each.connected), key=lambda each: each.idle_since)
+        for sandbox in awake[: max(0, len(awake) - _KEPT_AWAKE)]:
+            if sandbox.idle_since < time.time() - _REST_AFTER:
+                sandbox.rest()
 
     async def _watch_engine(self) -> None:
         await self.health.check()

@@ -36,6 +36,7 @@ class Ability(Enum):
     CPU_LIMIT = "limit a container's CPU time: `swe-pool doctor` says why"
     OCI_RUNTIME = "choose an OCI runtime"
     ALLOW = "enforce an allow list, or narrow a lease's network"
+    QUICK_STREAMS = "start a process in a container within milliseconds"
     PACING = "pace its own creates and removals"
 
 

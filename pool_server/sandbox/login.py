@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Self
 
-from pool_protocol.errors import EngineUnavailable
+from pool_protocol.errors import EngineUnavailable, PoolError
 from pool_server.sandbox.channel import KILLED
 from pool_server.sandbox.jobs import Job
 from pool_server.sandbox.output import Capture
 from pool_server.sandbox.programs import program
-from pool_server.sandbox.sandbox import Sandbox
+from pool_server.sandbox.sandbox import Sandbox, StaleLogin
 
 _USUAL_FILES = ("/etc/profile", "/etc/profile.d")
 
@@ -55,3 +55,14 @@ async def install_login(sandbox: Sandbox, login: Login, user: str | None = None)
     done = await sandbox.run_program(["install_login"], login.script, *login.files, user=user)
     if done.status != 0:
         raise EngineUnavailable(f"cannot write to /dev/shm in the container: {done.message}")
+    if user is None:
+        sandbox.login = login
+
+
+async def still_holds(sandbox: Sandbox, login: Login) -> bool:
+    """Whether it is the one that is installed, and no profile file has changed since."""
+    try:
+        ending = await sandbox.run(Job(":", 5, login=True), Capture(2), Capture(2))
+    except (StaleLogin, PoolError):
+        return False
+    return ending.status == 0 and sandbox.login is login

@@ -107,6 +107,8 @@ class Sandbox:
         """Shell text for the start of each stream, so that all its children see the same cores."""
         if cores:
             self.preamble = f"{program('fit_cores')}\nfit_cores {cores} {random.getrandbits(16)}\n"
+        self.login: object = None
+        """The `Login` that was last installed for the usual user."""
         self.evicted: ContainerLost | None = None
         """Why the pool has removed the container while it was in use."""
         self.after_a_job: Callable[[], Awaitable[None]] | None = None
@@ -127,6 +129,16 @@ class Sandbox:
     def connected(self) -> bool:
         """An open channel proves that the container runs, without asking the engine."""
         return any(not channel.closed for channel in self._channels)
+
+    @property
+    def idle_since(self) -> float:
+        """When its last job ended. Infinite if it holds no channel that it could do without."""
+        return self._last_job_at if self._idle else math.inf
+
+    def rest(self) -> None:
+        """Let the processes of its idle channels go. The next job starts a new channel."""
+        for _, channel in self._idle[:]:
+            self._drop(channel)
 
     def close(self, *, but_live_processes: bool = False) -> None:
         self._closed = True

@@ -79,14 +79,14 @@ class Account:
             self.give(archive)
         return f"docker-archive:{archive}"
 
-    def pool(self, *flags, env=None, prefix=()):
-        return RootlessPool(self, *flags, env=env, prefix=prefix)
+    def pool(self, *flags, **options):
+        return RootlessPool(self, *flags, **options)
 
 
 class RootlessPool(PoolProcess):
-    def __init__(self, account, *flags, env=None, prefix=()):
+    def __init__(self, account, *flags, env=None, prefix=(), **options):
         env = {"SWE_POOL_RUNTIME": "rootless", **account.env, **(env or {})}
-        super().__init__(*flags, env=env, prefix=[*prefix, *account.prefix])
+        super().__init__(*flags, env=env, prefix=[*prefix, *account.prefix], **options)
         self.account = account
         account.give(self.folder)
 

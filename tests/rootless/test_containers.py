@@ -115,6 +115,26 @@ def test_a_fork_is_of_one_moment_though_a_job_keeps_writing(pool, image):
         wait_until(lambda: int(sh(parent, "cat /tmp/z")) > first, what="the job to go on")
 
 
+def test_a_fork_logs_in_anew_only_if_a_profile_has_changed(pool, image):
+    with pool.lease(image) as parent:
+        sh(parent, "echo 'export DRAWN=$RANDOM$RANDOM' >>~/.profile")
+        with parent.fork(1) as (child,):
+            assert sh(child, "echo $DRAWN").strip()
+        drawn = sh(parent, "echo $DRAWN")
+        with parent.fork(1) as (child,):
+            assert sh(child, "echo $DRAWN") == drawn
+
+
+def test_an_idle_lease_lets_its_channel_go_and_keeps_its_jobs(account, image):
+    at_once = {f"pool_server.pool.pool.{name}": 0 for name in ("_KEPT_AWAKE", "_REST_AFTER")}
+    with account.pool(constants=at_once) as server, SyncPool(server.url).lease(image) as box:
+        job = sh(box, "while sleep 0.2; do echo chatter; done & echo $!").split()[0]
+        door = container_of(server, box).door
+        held = Path(f"/proc/{server.pid}/fd")
+        wait_until(lambda: not any(str(door) in os.path.realpath(each) for each in held.iterdir()))
+        assert sh(box, f"sleep 0.5; kill -0 {job} && echo alive") == "alive\n"
+
+
 def test_setup_runs_once(pool, image):
     marks = set()
     for _ in range(2):

@@ -70,6 +70,7 @@ class PoolProcess:
     def __init__(self, *flags, env=None, engine=None, prefix=(), constants=None):
         # Such as {"pool_server.pool.calls.KEY_TTL": 1}, to reach a bound that no flag moves.
         self._code = f"{_SET_CONSTANTS.format(constants or {})}\n{_SERVER}"
+        self._constants = constants
         self.flags = [str(flag) for flag in flags]
         self.engine = engine
         self.prefix = list(prefix)
@@ -123,7 +124,8 @@ class PoolProcess:
             if self.forks and not self.prefix:
                 self.process = Forked(self._code, *flags, **options)
             else:
-                argv = [*self.prefix, sys.executable, "-m", "pool_server", *flags]
+                program = ("-c", self._code) if self._constants else ("-m", "pool_server")
+                argv = [*self.prefix, sys.executable, *program, *flags]
                 self.process = subprocess.Popen(argv, stdin=subprocess.PIPE, **options)
         self.running.add(self)
         if wait:

@@ -29,7 +29,7 @@ _RESTARTED = "it was restarted from outside the pool, which lost its network's r
 class DockerRuntime:
     """Implements `Runtime`."""
 
-    abilities = frozenset(Ability) - {Ability.PACING, Ability.ARCHIVES}
+    abilities = frozenset(Ability) - {Ability.PACING, Ability.ARCHIVES, Ability.QUICK_STREAMS}
 
     def __init__(self, settings: DockerSettings, pool_name: str) -> None:
         self._engine = Engine(settings.docker_host)

@@ -31,7 +31,8 @@ class RootlessDisk(Disk):
         self._find = find
 
     async def room(self) -> Room | None:
-        return Room.of(await in_thread(os.statvfs, self._host.folder))
+        """A local disk answers from memory, in less time than a thread takes to wake."""
+        return Room.of(os.fstatvfs(self._host.in_use))
 
     async def used(self, name: str, limit: int) -> int:
         """As the namespace's root, since an agent can close a folder to this user."""

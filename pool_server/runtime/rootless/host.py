@@ -96,18 +96,18 @@ class Host:
         self._sweeping = asyncio.Lock()
         self._sweeper: asyncio.Task[None] | None = None
         # The lock also keeps systemd-tmpfiles from removing old files below it.
-        self._in_use = os.open(self.folder, os.O_RDONLY)
+        self.in_use = os.open(self.folder, os.O_RDONLY)
 
     def is_alone(self) -> bool:
         """Whether no other pool uses the folder. Then none can begin to until `share`."""
         try:
-            fcntl.flock(self._in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self.in_use, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         return True
 
     def share(self) -> None:
-        fcntl.flock(self._in_use, fcntl.LOCK_SH)
+        fcntl.flock(self.in_use, fcntl.LOCK_SH)
 
     def discard(self, path: Path) -> None:
         """It is gone at once, and its room comes back with the next sweep."""
@@ -137,7 +137,7 @@ class Host:
             self._sweeper.cancel()
         with contextlib.suppress(EngineUnavailable):
             await self.sweep()
-        os.close(self._in_use)
+        os.close(self.in_use)
 
 
 def _refusal(prefix: Sequence[str]) -> str:

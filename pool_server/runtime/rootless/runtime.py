@@ -24,6 +24,7 @@ from pool_server.runtime.rootless.stream import Fifos, FifoStream
 
 log = structlog.get_logger()
 _ALWAYS = {Ability.IMAGES, Ability.ARCHIVES, Ability.SNAPSHOTS, Ability.COPY, Ability.ALLOW}
+_ALWAYS |= {Ability.QUICK_STREAMS}
 _BY_CONTROLLER = {"memory": Ability.MEMORY_LIMIT, "cpu": Ability.CPU_LIMIT}
 
 
