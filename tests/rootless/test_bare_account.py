@@ -44,8 +44,8 @@ def image(bare_account, slim_image):
     return bare_account.provide(slim_image)
 
 
-def swe_pool(account, *arguments):
-    env = clean_environment(**account.env, COLUMNS="400", SWE_POOL_PORT="0")
+def swe_pool(account, *arguments, **variables):
+    env = clean_environment(**account.env, **variables, COLUMNS="400", SWE_POOL_PORT="0")
     argv = [*account.prefix, *SWE_POOL, *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.run(argv, env=env, cwd=account.home, check=False, **pipes)
