@@ -15,7 +15,7 @@ JOBS ?= auto
 PYTEST = python -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 SHELL_FILES = .ci/run $(shell find . -name '*.sh' -not -path './.*' -not -path './$(VENV)/*')
 
-.PHONY: help demo install test test-all test-kubernetes test-podman serve lint format bench chaos \
+.PHONY: help demo install test test-all test-kubernetes test-podman serve lint docs format bench chaos \
 	test-kubernetes-quick test-deploy test-newest-docker test-rootless rootless-tools \
 	test-adapters images constraints micromamba plain-image
 
@@ -64,7 +64,10 @@ serve: install ## Run a pool in the foreground
 	@python -m pool_server.runtime.choice | grep -vqx rootless || $(MAKE) --silent rootless-tools
 	@$(BIN)/swe-pool serve $(ARGS)
 
-lint: install ## Check style, types, shell programs, dependencies and the direction of imports
+docs: install ## Build the manual into site/, and fail on a broken link
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+lint: docs ## Check style, types, shell programs, dependencies, imports and the manual
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -17,7 +17,7 @@ from pool_cli.logs import logs
 from pool_cli.mini import mini
 from pool_cli.shell import shell
 from pool_cli.status import status
-from pool_cli.task import new
+from pool_cli.task import image, new
 from pool_cli.terminal import visible
 from pool_protocol.errors import PoolError
 from pool_tasks import TaskError
@@ -64,6 +64,7 @@ app.command(rich_help_panel="Work through a dataset")(Prefetch)
 app.command(context_settings=_PASSES_FLAGS_ON, rich_help_panel="Work through a dataset")(mini)
 task = typer.Typer(help="Make tasks from your own repository.", no_args_is_help=True)
 task.command()(new)
+task.command()(image)
 app.add_typer(task, name="task", rich_help_panel="Work through a dataset")
 for command in (status, leases, logs, export, close, drain):
     app.command(rich_help_panel="Operate")(command)

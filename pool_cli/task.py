@@ -1,7 +1,8 @@
-"""`swe-pool task new`."""
+"""`swe-pool task image` and `swe-pool task new`."""
 
 import asyncio
 import posixpath
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,31 @@ from pool_tasks.families import read_task
 
 def _option(metavar: str, text: str, **more: Any) -> Any:
     return typer.Option(metavar=metavar, help=text, **more)
+
+
+def image(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The image's name. Rootless, it is NAME.tar here.")
+    ],
+) -> None:
+    """Make a small image of this machine's bash and git, and print the name to lease it by."""
+    from eval_scripts.demo.archive import save_host_tools
+    from eval_scripts.demo.image import import_host_tools
+    from eval_scripts.local_pool import configured_url, runtime_of
+    from pool_server.runtime.choice import for_a_new_pool
+
+    if not re.fullmatch(r"[a-z0-9]+(?:[._-][a-z0-9]+)*", name):
+        raise typer.BadParameter("use lower-case letters, digits and hyphens", param_hint="NAME")
+    runtime = runtime_of(url) if (url := configured_url()) else for_a_new_pool()
+    if runtime == "docker":
+        print(import_host_tools(name))
+    elif runtime == "rootless":
+        try:
+            print(save_host_tools(Path(f"{name}.tar")))
+        except OSError as error:
+            raise TaskError(f"cannot write {name}.tar: {error.strerror}") from None
+    else:
+        raise TaskError(f"a pool on {runtime} needs an image from a registry")
 
 
 def new(

@@ -20,8 +20,16 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 @contextmanager
 def demo_archive(parent: Path) -> Iterator[DemoImage]:
     """The pool adds the task's repository, by the image's `setup`."""
-    with tempfile.TemporaryDirectory(prefix="swe-pool-demo-", dir=parent) as name:
-        folder = Path(name).absolute()
+    with tempfile.TemporaryDirectory(prefix="swe-pool-demo-", dir=parent) as folder:
+        name = save_host_tools(Path(folder, "image.tar"))
+        setup = files(__package__).joinpath("setup.sh").read_text()
+        yield DemoImage(name, "this machine's bash and git", setup)
+
+
+def save_host_tools(target: Path) -> str:
+    """Write the archive, and give the name that a lease asks for it by."""
+    with tempfile.TemporaryDirectory(prefix=".swe-pool-", dir=target.parent) as name:
+        folder = Path(name)
         with (folder / "layer.tar").open("w+b") as layer:
             write_root_filesystem(layer)
             layer.seek(0)
@@ -38,5 +46,5 @@ def demo_archive(parent: Path) -> Iterator[DemoImage]:
         with tarfile.open(folder / "image.tar", "w") as archive:
             for part in ("manifest.json", "config.json", "layer.tar"):
                 archive.add(folder / part, part)
-        setup = files(__package__).joinpath("setup.sh").read_text()
-        yield DemoImage(f"{ARCHIVE}{folder}/image.tar", "this machine's bash and git", setup)
+        (folder / "image.tar").replace(target)
+    return f"{ARCHIVE}{target.absolute()}"

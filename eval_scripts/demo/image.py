@@ -10,6 +10,7 @@ from importlib.resources import files
 
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound
+from docker.utils import parse_repository_tag
 
 from eval_scripts.demo.host_tools import write_root_filesystem
 from eval_scripts.demo.signals import uninterrupted
@@ -47,6 +48,25 @@ def demo_image(base: str = PUBLIC_BASE) -> Iterator[DemoImage]:
         finally:
             with uninterrupted():
                 build.remove()
+
+
+def import_host_tools(name: str) -> str:
+    """Give the engine an image of this machine's tools, which stays. Returns its name."""
+    with closing(_connect()) as client:
+        try:
+            _import(client.api, *parse_repository_tag(name))
+            client.api.inspect_image(name)  # An import can fail after its reply has begun.
+        except _ENGINE_ERRORS as error:
+            raise PoolError(f"could not make the image {name}: {_reason(error)}") from error
+    return name
+
+
+def _import(api: docker.APIClient, repository: str, tag: str | None, *changes: str) -> None:
+    with tempfile.TemporaryFile() as archive:
+        write_root_filesystem(archive)
+        archive.seek(0)
+        with uninterrupted():
+            api.import_image_from_data(archive, repository, tag, [*changes, f"ENV PATH={PATH}"])
 
 
 def _connect() -> docker.DockerClient:
@@ -102,12 +122,8 @@ class _Build:
                 raise PoolError(event["error"])
 
     def _import_host_tools(self) -> str:
-        with tempfile.TemporaryFile() as archive:
-            write_root_filesystem(archive)
-            archive.seek(0)
-            tag, changes = f"{self._id}-tools", [f"LABEL {LABEL}={self._id}", f"ENV PATH={PATH}"]
-            with uninterrupted():
-                self._api.import_image_from_data(archive, _REPOSITORY, tag, changes)
+        tag = f"{self._id}-tools"
+        _import(self._api, _REPOSITORY, tag, f"LABEL {LABEL}={self._id}")
         return f"{_REPOSITORY}:{tag}"
 
     def _add_task(self, base: str, network: str | None = None) -> None:

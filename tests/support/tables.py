@@ -1,4 +1,4 @@
-"""The tables of settings and metrics. `python -m tests.support.tables` puts them in the docs."""
+"""The manual's generated tables. `python -m tests.support.tables` puts them in the docs."""
 
 import re
 from types import SimpleNamespace
@@ -11,6 +11,7 @@ from pool_server import metrics
 from pool_server.config import flags
 from pool_server.config.settings import GROUPS
 from pool_server.gateway.metrics import render
+from tests.support import reference
 from tests.support.paths import ROOT
 
 MARK = "<!-- The rest is written by `python -m tests.support.tables`. -->\n"
@@ -53,11 +54,17 @@ def _row(*cells):
     return "| " + " | ".join(re.sub(r"\|", r"\\|", cell) for cell in cells) + " |"
 
 
-PAGES = {ROOT / "docs/settings.md": settings_tables, ROOT / "docs/metrics.md": metrics_table}
+PAGES = {
+    ROOT / "docs/settings.md": settings_tables,
+    ROOT / "docs/metrics.md": metrics_table,
+    ROOT / "docs/routes.md": reference.routes,
+    ROOT / "docs/commands.md": reference.commands,
+}
 
 
 def up_to_date(page):
-    return page.read_text().partition(MARK)[0] + MARK + "\n".join(PAGES[page]()) + "\n"
+    lines = (each if isinstance(each, str) else _row(*each) for each in PAGES[page]())
+    return page.read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":
