@@ -69,6 +69,7 @@ nav:
       - The Python client: client.md
       - Commands and diffs: protocol.md
       - Programs, files and folders: files.md
+      - Processes and shells: processes.md
       - Containers: containers.md
       - Networks: networks.md
       - Limits: limits.md

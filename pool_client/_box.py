@@ -133,6 +133,7 @@ class Box:
     async def read_file(
         self, path: str, *, user: User = None, max_size: int | None = None
     ) -> bytes:
+        """A file past `max_size` bytes raises `TooLarge`."""
         return await _files.read(self._transport, _files.query(self.lease_id, path, user), max_size)
 
     async def write_file(

@@ -127,9 +127,11 @@ class Pool:
         return await _export.export(self._transport, target, query)
 
     async def status(self) -> PoolStatus:
+        """The counts of leases, waiting requests and warm containers, and each node's."""
         return (await self._transport.call(op.STATUS)).pool
 
     async def images(self) -> list[str]:
+        """The names of the images that the pool has."""
         return (await self._transport.call(op.IMAGES)).images
 
     async def health(self) -> HealthReply:

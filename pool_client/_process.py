@@ -49,6 +49,7 @@ class Process:
         return self._returncode()
 
     async def refresh(self) -> ProcessInfo:
+        """Ask for its state, which `info` then holds."""
         await self._read(wait=0)
         return self.info
 
@@ -59,6 +60,7 @@ class Process:
             await self._write(data=base64.b64encode(view[start : start + MAX_WRITE]).decode())
 
     async def close_stdin(self) -> None:
+        """End its input. On a terminal this types Ctrl-D."""
         await self._write(close=True)
 
     async def signal(self, signal: str | int) -> None:
@@ -70,6 +72,7 @@ class Process:
         await self.signal("KILL")
 
     async def resize(self, columns: int, rows: int) -> None:
+        """Set the size of its terminal."""
         await self._call(op.RESIZE_PROCESS, columns=columns, rows=rows)
 
     async def _next(self, offset: int) -> list[Chunk]:

@@ -44,18 +44,25 @@ class ContainerOptions(Request):
     """How a container is made from its image. A field that is None takes the pool's default."""
 
     cwd: PathName | None = None
+    """The repository, where commands and relative paths start: `/testbed`. `.` is the WORKDIR."""
     env: Variables | None = None
+    """Variables for every command and script."""
     network: Label | None = None
+    """`none`, `public` or `bridge`. Left out, it is `--network` or `--eval-network`."""
     allow: AllowList | None = None
     """Hosts or ranges, each with an optional port, to reach besides `none` or `public`."""
     time_limit: Seconds | None = None
     """Seconds from a lease's start after which it runs no command, and can only be graded."""
     memory: Size | None = None
+    """The limit, in bytes or as in `4g`, up to `--max-memory`."""
     cpus: Annotated[float, Field(ge=0.01, allow_inf_nan=False)] | None = None
+    """The limit in cores, up to `--max-cpus`."""
     disk: Size | None = None
-    """What the container may write. One that reaches it is removed."""
+    """What the container may write, up to `--max-disk`. One that reaches it is removed."""
     setup: Text | None = None
+    """A script that runs once on the image. Its result is kept as a layer."""
     hide_future: bool | None = None
+    """Removes later git history. It is on by default."""
     prepare: Text | None = None
     """Runs in each container once it is taken, and makes no layer. It must always give one tree."""
     prepare_grading: Text | None = None

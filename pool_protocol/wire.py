@@ -40,10 +40,11 @@ class Tags(Request):
     """The caller's own names, to find episodes by. None changes a container or a verdict."""
 
     run: Label | None = None
-    """Also to close leases by."""
+    """Names a training run, to follow it and to close its leases."""
     group: Label | None = None
     """Names the rollouts that are compared. Left out, `/allocate_group` makes one up."""
     labels: Labels | None = None
+    """Up to 16 names of your own, each with a text or a number."""
 
     @property
     def tags(self) -> dict[str, Any]:
@@ -54,13 +55,15 @@ class ContainerRequest(Tags, ContainerOptions):
     instance_id: Label | None = None
     """A task of `--tasks` supplies what the request leaves out."""
     wait: Wait | None = None
+    """The most seconds to queue for a slot. Left out, it is `--queue-wait`."""
     image: ImageName | None = None
+    """Left out, it is the task's."""
     build: Build | None = None
     """A Dockerfile with its folder, in place of `image`. The pool needs `--allow-builds`."""
     task: Task | None = None
     """The whole task, for a pool that does not have it in `--tasks`."""
     for_evaluation: bool = False
-    """The container is to grade in. swe-rl says so by ending `instance_id` in `__eval`."""
+    """It goes first in the queue, and gets `--eval-network`. So does an id ending in `__eval`."""
 
     @model_validator(mode="after")
     def _has_one_image(self) -> Self:
@@ -84,11 +87,13 @@ class ContainerRequest(Tags, ContainerOptions):
 
 class AllocateRequest(ContainerRequest):
     ttl: Seconds | None = None
+    """Seconds without a call until the lease expires. Left out, it is `--lease-ttl`."""
     kept_alive: bool = False
     """The caller sends heartbeats on a timer, so the default `ttl` is at most two minutes."""
     lifetime: Seconds | None = None
     """Seconds from the grant after which the lease expires, even while it is in use."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """Runs the image's own server, and gives a `url` that reaches this port."""
 
 
 class AllocateGroupRequest(AllocateRequest):
@@ -112,6 +117,7 @@ class TermsRequest(LeaseRequest):
 class ForkRequest(LeaseRequest):
     count: Count = 1
     wait: Wait | None = None
+    """The most seconds to queue for a slot. Left out, it is `--queue-wait`."""
     group: Label | None = None
     """Left out, it is the lease's, or else one for all the forks of this lease."""
     labels: Labels | None = None
@@ -143,13 +149,19 @@ class CloseRequest(Request):
 
 class ExecRequest(LeaseRequest):
     command: Command
+    """Text runs in a login bash. A list is a program and its arguments, with no profile."""
     cwd: PathName | None = None
+    """Left out, it is the lease's."""
     timeout: Seconds = 180
+    """Seconds until all that the command started is killed."""
     env: Variables | None = None
+    """They are added to the lease's."""
     stdin: str | None = None
+    """`PUT /exec` takes bytes."""
     user: UserName | None = None
+    """A name, a number or `name:group`. Left out, it is the image's user."""
     streams: Literal["ordered", "merged", "separate"] = "ordered"
-    """`ordered` is stdout, then stderr. `merged` is the order in which they were written."""
+    """`ordered` is stdout, then stderr. `merged` is the true order. `separate` also gives each."""
     max_output: Annotated[int, Field(ge=2, le=MAX_OUTPUT)] | None = None
     """The bytes to keep of both streams together, in place of `--max-output`."""
     shell: ShellName | None = None
@@ -174,28 +186,38 @@ class EvaluateRequest(Tags, ContainerOptions):
     """Names a task, and may restate parts of it in swe-rl's flat fields."""
 
     instance_id: Label | None = None
+    """A task of `--tasks` supplies what the request leaves out. Left out, it is the lease's."""
     wait: Wait | None = None
+    """The most seconds to queue for a slot. Left out, it is `--queue-wait`."""
     lease_id: LeaseId | None = None
+    """The lease whose image and options the grading container gets."""
     image: ImageName | None = None
+    """For a patch with no lease."""
     patch: str | None = None
-    """Left out, with `lease_id` and `release`, it is the lease's own diff."""
+    """A unified diff. Left out, with `lease_id` and `release`, it is the lease's own diff."""
     eval_script: Text | None = None
+    """It runs under bash, from a file, with no input."""
     timeout: Seconds = 1800
-    """Left out, it is the task's."""
+    """Seconds for the script, from its start. Left out, it is the task's."""
     FAIL_TO_PASS: TestNames | None = None
+    """The tests that the patch must mend, as a list or as JSON text."""
     PASS_TO_PASS: TestNames | None = None
+    """The tests that it must not break."""
     log_parser: Label | None = None
+    """One of swebench's. Without it `repo` chooses, then `instance_id`, and last it is pytest's."""
     repo: Label | None = None
     """Chooses the parser where `log_parser` is not given."""
     version: Label | None = None
     """The repository's, as in the task's row. A few parsers need it."""
     eval_type: Literal["pass_and_fail", "fail_only"] | None = None
     protect_tests: bool | None = None
+    """Leaves out the patch's changes to the tests. It is on by default."""
     confirm: bool | None = None
+    """Runs a patch that passed once more, to catch a forgery. It is on by default."""
     official: bool = False
     """Give the official harness's verdict: each guard is off unless the request turns it on."""
     allow_empty_patch: bool = False
-    """Also, the task is not tried without the patch to see whether it can tell a fix from none."""
+    """Grades an empty patch too, and skips the control runs."""
     release: bool = False
     """Grade in the lease's slot, and end the lease."""
     task: Task | None = None
@@ -235,6 +257,7 @@ class AllocateReply(Reply):
     node_url: str
     ttl: float
     url: str | None = None
+    """Reaches the `port`, for a lease that asked for one."""
     network: str | None = None
     """The one that the lease got."""
 
@@ -280,15 +303,20 @@ class _Outcome(Reply):
 class ExecResult(_Outcome):
     _ask_instead = "returncode"
     returncode: int
+    """-1 after a timeout, and 126 in a container that its commands broke."""
     output: str
     stdout: str | None = None
+    """This and `stderr` come only with `streams` set to `separate`."""
     stderr: str | None = None
     timed_out: bool = False
     truncated: bool = False
+    """The output passed its limit, so only its head and tail are here."""
     oom_killed: bool = False
+    """A process in the container was killed for memory since the last command ended."""
     out_of_disk: bool = False
     """The lease has reached its `disk`. Its container is gone, and `submit` gives `forfeited`."""
     duration: float = 0.0
+    """In seconds."""
 
 
 class DiffResult(Reply):
@@ -305,21 +333,26 @@ class Verdict(_Outcome):
     """1.0 or 0.0, unless the task's verifier gives another number."""
     outcome: Outcome
     graded_by: GradedBy
+    """The evidence that decided."""
     returncode: int
     """The test command's status where the script marks it, else the script's; -1 for none."""
     output: str = ""
     """The tail of the test run. `GET /evaluations/{evaluation_id}/log` has the whole log."""
     error: str = ""
+    """Why the patch was not resolved."""
     tests: ListResults | None = None
+    """Each list's successes and failures."""
     missing_tests: dict[str, str] = {}
     """The failures in `tests` that the log does not show, each with its nearest name there."""
     warnings: list[str] = []
+    """They name what was left out of the patch, among other things."""
     guards: list[str] = []
     """The guards against cheating that held."""
     image_id: str = ""
     """Of the task's image, where the runtime shows it."""
     evaluation_id: str
     duration: float = 0.0
+    """In seconds."""
 
 
 # In JSON, `ok` says that the call worked. To a reader of Python it says that the work succeeded.

@@ -16,7 +16,7 @@ from pool_cli.main import app
 from pool_protocol import operations, wire
 from pool_protocol.fields import Request
 
-_PLAIN = {str: "text", int: "integer", float: "number", bool: "boolean", bytes: "text"}
+_PLAIN = {str: "text", int: "integer", float: "number", bool: "boolean", bytes: "base64"}
 
 
 def routes():
@@ -41,10 +41,10 @@ def _fields(model, models):
     if model.__doc__:
         yield from (_one_line(model.__doc__), "")
     fields = {name: field for name, field in model.model_fields.items() if name != "ok"}
-    parent = model.__base__
-    if parent in models and len(parent.model_fields) > 3:
+    if parent := next((each for each in model.__mro__[1:] if _is_shared(each, models)), None):
         yield from (f"It has the fields of {_type(parent, models)}, and these:", "")
-        fields = {name: fields[name] for name in inspect.get_annotations(model) if name in fields}
+        own = inspect.get_annotations(model)
+        fields = {k: v for k, v in fields.items() if k in own or k not in parent.model_fields}
     is_request = issubclass(model, Request)
     yield from _table("Field", "Type", *["Default"] * is_request, "Meaning")
     for name, field in fields.items():
@@ -54,6 +54,12 @@ def _fields(model, models):
         meaning = next(filter(None, (_docstrings(each).get(name) for each in model.__mro__)), "")
         kind = _type(field.annotation, models)
         yield (f"`{field.alias or name}`", kind, *[default] * is_request, meaning)
+
+
+def _is_shared(base, models):
+    """Whether a base has enough fields to get a table of its own."""
+    own = inspect.get_annotations(base) if base.__module__.startswith("pool_") else ()
+    return len(own) >= (3 if base in models else 8)
 
 
 def _type(annotation, models):
@@ -102,7 +108,7 @@ def commands(group=None, prefix="swe-pool"):
                 usage = each.metavar or each.name.upper()
             else:
                 usage = " / ".join([*each.opts, *each.secondary_opts])
-                usage += "" if each.is_flag else f" {each.metavar or each.type.name.upper()}"
+                usage += "" if each.is_flag else f" {each.metavar or each.name.upper()}"
             default = each.show_default if isinstance(each.show_default, str) else each.default
             if isinstance(default, bool):
                 default = "on" if default else "off"
