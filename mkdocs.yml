@@ -32,6 +32,7 @@ plugins:
             docstring_style: null
             filters: ["!^_"]
             members_order: source
+            preload_modules: [pool_protocol]
             merge_init_into_class: true
             separate_signature: true
             show_if_no_docstring: true

@@ -59,7 +59,8 @@ def tokens(page):
 def anchors(page):
     parsed = MarkdownIt().parse(page.read_text())
     titles = [parsed[i + 1].content for i, each in enumerate(parsed) if each.type == "heading_open"]
-    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+    generated = set(re.findall(r"^::: (\S+)", page.read_text(), re.MULTILINE))
+    return generated | {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in titles}
 
 
 def examples():

@@ -27,6 +27,7 @@ def settings_tables():
             meaning, _, default = flags.describe(name).partition(" Default: ")
             if get_origin(field.annotation) is Literal:
                 meaning += f" One of {', '.join(f'`{x}`' for x in get_args(field.annotation))}."
+            meaning = meaning.replace("][", r"]\[")  # Markdown would take it for a link.
             default = default.removesuffix(".") or ("off" if field.default is False else "none")
             lines.append(_row(f"`{flags.flag(name)}`", default, meaning))
     return lines
