@@ -52,7 +52,10 @@ def session(guides):
         steps.append(text)
         expected.append("")
     script = f"echo {NEXT}\n".join(steps)
-    return f"set -eo pipefail\ntrap 'kill $(jobs -p) 2>/dev/null || :; wait' EXIT\n{script}", expected
+    return (
+        f"set -eo pipefail\ntrap 'kill $(jobs -p) 2>/dev/null || :; wait' EXIT\n{script}",
+        expected,
+    )
 
 
 def paste(script, expected, home, **variables):
