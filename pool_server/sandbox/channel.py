@@ -12,11 +12,11 @@ from pool_server.runtime import STDERR, STDOUT, Runtime, Stream
 from pool_server.sandbox.jobs import Job, request, supervisor
 from pool_server.sandbox.lifeline import Lifeline
 from pool_server.sandbox.output import Capture, Sink
+from pool_server.sandbox.patience import Patience
 
 KILLED = 137
 _CHUNK = 1 << 20
 _OPEN_TIMEOUT = 30
-_INPUT_TIMEOUT = 3600
 # The container enforces timeouts. This much later, we stop trusting it to.
 _GRACE = 10
 
@@ -73,6 +73,10 @@ class Channel:
         self._stream = stream
         self._tag = self._refusal = ""
         self._lifeline: Lifeline | None = None
+        self._deadline: asyncio.Timeout | None = None
+        self._patience: Patience | None = None
+        """Until a job has started, or to the end of one that must make progress."""
+        self._must_progress = False
         self.oom_kills_at_start = self.uid = 0
         self.running: tuple[str, str] | None = None
         """The pid and tag of a job that has started and not ended."""
@@ -110,25 +114,31 @@ class Channel:
     def close(self) -> None:
         self._stream.close()
 
+    def expect_the_end(self) -> None:
+        """For a job that was killed. A supervisor that it has stopped would never report that."""
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(asyncio.get_running_loop().time() + _GRACE)
+
     async def run(self, job: Job, stdout: Sink, stderr: Sink) -> Ending:
         nonce = f"{random.getrandbits(64):016x}"
         self._tag = str(random.randrange(1 << 30, 1 << 31))
         self._refusal, self._lifeline = "", job.lifeline
         limit = job.timeout + job.warning + _GRACE
+        self._patience, self._must_progress = Patience(), job.must_progress
         try:
             async with asyncio.timeout(limit) as deadline:
-                began = time.monotonic()
-                await self._stream.write(request(job, nonce, self._tag))
+                began, self._deadline = time.monotonic(), deadline
+                await self._send(request(job, nonce, self._tag))
                 if job.stdin is not None:
-                    # Only a caller's upload may take long. Bytes wait for the container alone.
-                    patience = 60 if isinstance(job.stdin, bytes) else _INPUT_TIMEOUT
-                    deadline.reschedule(asyncio.get_running_loop().time() + patience)
+                    deadline.reschedule(None)  # The API drops a caller whose upload stalls.
                     await self._send_input(job.stdin)
                     began = time.monotonic()
                     deadline.reschedule(asyncio.get_running_loop().time() + limit)
                 end = await self._read_until("end", nonce, {STDOUT, STDERR}, stdout, stderr)
         except TimeoutError:
             raise Broken(None, silent=True) from None
+        finally:
+            self._deadline = self._patience = None
         self.running = self._lifeline = None
         status, oom_kills, jobs_left = map(int, end[1:])
         timed_out = status == KILLED and time.monotonic() - began >= job.timeout
@@ -154,7 +164,20 @@ class Channel:
         await self._send_chunk(b"")
 
     async def _send_chunk(self, data: bytes) -> None:
-        await self._stream.write(b"%d\n%s" % (len(data), data))
+        await self._send(b"%d\n%s" % (len(data), data))
+
+    async def _send(self, data: bytes) -> None:
+        assert self._patience
+        self._patience.sent(len(data))
+        await self._patience.wait_for(self._stream.write(data))
+
+    async def _receive(self) -> tuple[int, bytes] | None:
+        if not (patience := self._patience):
+            return await self._stream.read()
+        piece = await patience.wait_for(self._stream.read())
+        if piece and piece[0] == STDOUT and self.running:
+            patience.received(len(piece[1]))
+        return piece
 
     async def _cut_off_jobs(self, nonce: str) -> None:
         """Have new relays made, and drop what background jobs wrote through the old ones."""
@@ -173,7 +196,7 @@ class Channel:
         sinks = {STDOUT: stdout, STDERR: stderr}
         found: list[str] = []
         while waiting:
-            if (piece := await self._stream.read()) is None:
+            if (piece := await self._receive()) is None:
                 raise Broken(await self._stream.exit_status())
             number, data = piece
             for part in splitters[number].feed(data) if number in splitters else ():
@@ -194,6 +217,7 @@ class Channel:
     async def _hear(self, mark: list[str]) -> None:
         if mark[0] == "start":
             self.running = (mark[1], self._tag)
+            self._patience = self._patience if self._must_progress else None
         elif mark[0] == "refused":
             self._refusal = mark[1]
         if self._lifeline:

@@ -77,7 +77,7 @@ async def run_logged_in(sandbox: Sandbox, job: Job, stdout: Sink, stderr: Sink) 
         try:
             return await sandbox.run(job, stdout, stderr)
         except StaleLogin:
-            login = await capture_login(sandbox, job.user, min(max(job.timeout, 10), 120))
+            login = await capture_login(sandbox, job.user, min(max(job.timeout, 10), 45))
             login = login or await bare_login(sandbox, job.user)
             try:
                 await install_login(sandbox, login, job.user)

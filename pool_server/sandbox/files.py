@@ -53,8 +53,11 @@ async def read_folder(sandbox: Sandbox, path: str, sink: Sink, user: str | None)
 async def _read(sandbox: Sandbox, name: str, path: str, sink: Sink, user: str | None) -> str:
     """What went wrong, if anything did."""
     complaint = Capture(16 << 10)
-    job = Job(program(name), _TRANSFER_TIMEOUT, args=[path], user=user)
-    if (await sandbox.run(job, sink, complaint)).status == 0:
+    job = Job(program(name), _TRANSFER_TIMEOUT, args=[path], user=user, must_progress=True)
+    ending = await sandbox.run(job, sink, complaint)
+    if ending.timed_out:
+        raise sandbox.fault(f"cannot read {path}: a program such as cat hangs in the container")
+    if ending.status == 0:
         return ""
     return complaint.text().strip() or "the read was interrupted"
 

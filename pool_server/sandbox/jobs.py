@@ -39,6 +39,8 @@ class Job:
     merge: bool = False
     warning: int = 0
     """Seconds between a SIGINT at its timeout and the kill."""
+    must_progress: bool = False
+    """It is killed once its bytes stop moving, however long its timeout is."""
     lifeline: Lifeline | None = None
     """For a live process. Its owner enforces the timeout."""
     cancelled: asyncio.Event | None = None

@@ -37,6 +37,7 @@ _FOLDERS_KEPT = 16
 _OPEN_PAUSES = (0, 0.05, 0.2, 0.5, 1)
 _LACKS_A_PROGRAM = 64
 _DYING_SECONDS = 2
+_PROMPT_SECONDS = 5
 _TOO_SHORT_TO_FILL = 0.05
 _BASH = "/bin/bash"
 """Not the first in the image's PATH, which a user may be able to supply for root to run."""
@@ -253,16 +254,19 @@ class Sandbox:
         stdin: bytes | AsyncIterable[bytes] | None = None,
         user: str | None = None,
         limit: int = 1 << 20,
-        timeout: float = PROGRAM_TIMEOUT,
+        timeout: float | None = None,
     ) -> ProgramResult:
-        """Run programs from `shell/`, untouched by whatever the container's profile does."""
+        """Run programs from `shell/`, untouched by whatever the container's profile does.
+
+        With no `timeout` they must make progress, if an agent could have replaced their tools.
+        """
         stdout, stderr = Capture(limit), Capture(4000)
-        job = Job(program(*names), timeout, cwd, args, stdin=stdin, user=user)
+        job = Job(program(*names), timeout or PROGRAM_TIMEOUT, cwd, args, stdin=stdin, user=user)
+        job.must_progress = self.exposed and not timeout
         ending = await self.run(job, stdout, stderr)
         if ending.timed_out:
-            raise self.fault(
-                f"the pool's {names[-1]} step took over {timeout:g} s in the container"
-            )
+            how = "hangs" if job.must_progress else f"took over {job.timeout:g} s"
+            raise self.fault(f"the pool's {names[-1]} step {how} in the container")
         if ending.status >= KILLED:
             await self.prove_alive()
             raise self.fault(f"the pool's {names[-1]} step was killed in the container")
@@ -294,7 +298,9 @@ class Sandbox:
             while True:
                 if channel.running:  # Its end cancels this task.
                     with contextlib.suppress(PoolError, Broken):
-                        return await self._kill(channel.running, job.user)
+                        with contextlib.suppress(Wrecked):
+                            await self._kill(channel.running, job.user)
+                        return channel.expect_the_end()
                 await asyncio.sleep(1 if channel.running else 0.02)
 
         killer = asyncio.create_task(kill())
@@ -311,7 +317,17 @@ class Sandbox:
                 # Nothing would enforce its timeout now, so the rest of it goes too.
                 await self._kill(channel.running, job.user)
                 return Ending(KILLED, broken.silent, self.oom_kills)
+            asked = time.monotonic()
             await self.check_alive()
+            engine_is_prompt = time.monotonic() - asked < _PROMPT_SECONDS
+            if broken.silent:
+                for _, idle in self._idle[:]:  # What stopped one supervisor may have stopped all.
+                    self._drop(idle)
+                if engine_is_prompt and self.exposed:
+                    raise Wrecked(
+                        "the container did not take the command: a program such as dd hangs "
+                        "there, or the pool's shell was stopped"
+                    )
             if broken.silent or broken.status is not None:
                 self._put_back(job.user, await self._open(job.user))  # Or the container is broken.
         except ContainerLost:

@@ -54,7 +54,9 @@ class Applied:
 
 async def capture_base(sandbox: Sandbox, cwd: str) -> Base:
     """Only for a container that nobody has used."""
-    done = await sandbox.run_program(["git", "capture_base"], cwd, cwd="", limit=_MAX_BASE)
+    done = await sandbox.run_program(
+        ["git", "capture_base"], cwd, cwd="", limit=_MAX_BASE, timeout=PROGRAM_TIMEOUT
+    )
     if done.status == _UNFIT:
         return Base("", done.message.splitlines()[-1].encode())
     if done.stdout.truncated:

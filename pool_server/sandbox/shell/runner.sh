@@ -55,6 +55,7 @@ __refuse() {
 }
 __options='' __sourced=''
 if ((__login)); then
+    [[ -f /dev/shm/.swe-pool-$UID/login ]] || __refuse login # A pipe there would never open.
     # shellcheck source=/dev/null # install_login.sh writes it.
     . "/dev/shm/.swe-pool-$UID/login" 2>/dev/null || __refuse login
 fi
