@@ -30,6 +30,7 @@ def server():
 def start(folder, url, *flags):
     """The manual's command, in a folder that has `tasks`."""
     env = os.environ | {"SWE_ENV_SERVER_URL": url, "HARBOR_TELEMETRY": "off", "HOME": str(folder)}
+    env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # Or its import would download one.
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     return subprocess.Popen([*COMMAND, *flags], cwd=folder, env=env, text=True, **pipes)
 
