@@ -43,7 +43,10 @@ def _fill(row: dict[str, str], folder: Path, has_image: bool) -> None:
         raise ValueError("it is a compose task, and a lease is one container")
     row["problem_statement"] = _text(folder, "instruction.md")
     row["test_sh"] = _text(folder, "tests/test.sh")
-    parts = ["tests", *["solution"] * (folder / "solution/solve.sh").is_file()]
+    parts = ["tests"]
+    if (folder / "solution/solve.sh").is_file():
+        row["solve_sh"] = _text(folder, "solution/solve.sh")
+        parts += ["solution"]
     if (environment / "Dockerfile").exists() or not has_image:
         row["dockerfile"] = _text(folder, "environment/Dockerfile")
         parts += ["environment"] * (not has_image)

@@ -11,6 +11,7 @@ from pool_protocol.fields import Size, Variables, complaints
 from pool_protocol.network import NONE, PUBLIC
 from pool_protocol.task import BUILT, IMAGES_FOLDER, SOLUTION, Build, Environment, Task
 from pool_protocol.verifiers.reward_file import RewardFile
+from pool_protocol.verifiers.script import reads_history, works_with_git
 from pool_tasks import fields
 from pool_tasks.row import TaskRow
 
@@ -131,6 +132,8 @@ def _task(row: TaskRow) -> Task:
         user=config.verifier.user,
         login=False,
     )
+    # In some tasks the work is to search a repository's history.
+    needs_history = works_with_git(row.word("solve_sh")) or reads_history(script)
     gold = ""
     if solution := row.word("solution_tar"):
         gold = (
@@ -141,7 +144,7 @@ def _task(row: TaskRow) -> Task:
         instance_id=row.instance_id,
         problem_statement=fields.text(row.fields, "problem_statement"),
         patch=gold,
-        environment=_environment(config, row.word("environment_tar")),
+        environment=_environment(config, row.word("environment_tar"), needs_history),
         verifier=verifier,
     )
 
@@ -155,7 +158,7 @@ def _pytest_file(script: str) -> str | None:
     return f"/tests/{found[1]}" if folders[-1:] == ["/tests"] else None
 
 
-def _environment(config: _Config, context: str) -> Environment:
+def _environment(config: _Config, context: str, needs_history: bool) -> Environment:
     asked = config.environment
     build = Build(context=context, timeout=asked.build_timeout_sec)
     network, allow = config.network(config.agent)
@@ -176,7 +179,7 @@ def _environment(config: _Config, context: str) -> Environment:
             "network": network,
             "allow": allow or None,
             "grading_network": None if grading_allow else grading_network,
-            "hide_future": False,  # In some tasks the work is to search a repository's history.
+            "hide_future": False if needs_history else None,
         }
     )
 

@@ -13,6 +13,7 @@ from pool_tasks import TaskSet
 from tests.batch import kit
 from tests.gateway.kit import gateway_to, wait_for_nodes
 from tests.harbor.kit import OFFLINE, write_task
+from tests.support.images import derive
 from tests.support.pools import PLAIN_HTTP, PoolProcess
 from tests.support.waiting import eventually
 
@@ -188,3 +189,16 @@ async def test_a_callers_dockerfile_is_built_once_and_only_where_allowed(
         return task.image not in await builder.images()
 
     await eventually(is_evicted)
+
+
+@pytest.mark.parametrize(("solution", "is_found"), [(SOLVE, False), ("git merge later", True)])
+async def test_later_history_stays_only_if_the_task_is_about_it(pool, tmp_path, solution, is_found):
+    commit = "git -c user.name=a -c user.email=a@example.com commit-tree -p HEAD -m fix HEAD:"
+    image = derive("harbor-history", f"RUN cd /testbed && git branch later $({commit})")
+    toml = f"{OFFLINE}docker_image = '{image}'\nworkdir = '/testbed'\n"
+    with TaskSet.open(
+        write_task(tmp_path / "one", toml, files={"solution/solve.sh": solution})
+    ) as tasks:
+        (task,) = tasks
+    async with pool.lease(task=task) as box:
+        assert (await box.exec("git show later")).ok is is_found

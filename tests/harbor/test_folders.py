@@ -36,7 +36,6 @@ def test_task_toml_gives_the_folder_users_limits_and_networks(tmp_path):
         "time_limit": 90,
         "network": "none",
         "grading_network": "public",
-        "hide_future": False,
     }
     assert (task.verifier.timeout, task.verifier.user, task.refusal) == (30, "root", None)
     assert "export MODE='a b'" in task.eval_script
