@@ -97,8 +97,8 @@ async def idle_leases(account, image):
             each = (before - available()) / IDLE
             assert all([(await box.exec("echo here")).output == "here\n" for box in boxes[::10]])
         server.terminate(timeout=120)
-    text = f"{IDLE:,} leases, idle for {IDLE_SECONDS} s, take {each / MIB:.2f} MiB each (under {IDLE_TARGET // MIB})"
-    return check(text, each < IDLE_TARGET)
+    text = f"{IDLE:,} leases, idle for {IDLE_SECONDS} s, take {each / MIB:.2f} MiB each"
+    return check(f"{text} (under {IDLE_TARGET // MIB})", each < IDLE_TARGET)
 
 
 async def run():

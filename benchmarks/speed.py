@@ -93,17 +93,13 @@ async def where_the_time_goes(pool, image):
             for _ in range(200):
                 await asyncio.sleep(0.01)
                 await samples.time(call())
-        loop = "TIMEFORMAT=%R; time for i in {1..200}; do %s >/dev/null; done"
-        bare, shell = [
-            float((await box.exec(loop.replace("%s", command))).output) / 200
-            for command in ("ls", "setsid bash --norc -c :")
-        ]
+        loop = "TIMEFORMAT=%R; time for i in {1..200}; do ls >/dev/null; done"
+        bare = float((await box.exec(loop)).output) / 200
     await settle(pool, 0)
     return {
         "a heartbeat: the client, HTTP and the server": beat.p50,
         "the command `:`: those, the key's record and the stream": builtin.p50,
         "`ls` started by a shell in the container, with no pool": bare,
-        "a new bash in the container, which the pool starts ahead": shell,
     }
 
 

@@ -44,7 +44,8 @@ def test_a_lease_sees_nothing_of_the_host_or_of_another_lease(account, server, p
         "unshare --mount true",
         "unshare --user true",
         "echo 1 >/proc/sys/net/ipv4/ip_forward",
-        "find /sys/fs/cgroup -name memory.max -o -name memory.limit_in_bytes | xargs sh -c 'echo 1g >$0'",
+        "find /sys/fs/cgroup -name memory.max -o -name memory.limit_in_bytes"
+        " | xargs sh -c 'echo 1g >$0'",
         "touch /dev/.swe-pool/file",
     ],
 )
