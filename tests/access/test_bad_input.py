@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pool_client import Pool
 from pool_protocol import wire
 
 LIMIT = 64 << 20
@@ -127,8 +128,10 @@ def test_the_limit_holds_for_a_body_of_no_stated_length_and_after_unpacking(serv
 
 
 async def test_an_upload_that_passes_the_limit_or_is_cut_short_leaves_the_old_file(
-    server, http, box
+    start_pool, http, slim_image
 ):
+    server = start_pool("--max-upload", LIMIT)
+    box = await Pool(server.url).open(slim_image)
     await box.write_file("/tmp/file", "old")
     target = f"/files?lease_id={box.lease_id}&path=/tmp/file"
     complaint(http.put(server.url + target, content=iter([bytes(LIMIT + 1)])), 413, "too_large")
@@ -136,3 +139,4 @@ async def test_an_upload_that_passes_the_limit_or_is_cut_short_leaves_the_old_fi
     with socket.create_connection(("127.0.0.1", server.port), 60) as connection:
         connection.sendall(head.encode() + bytes(8 << 20))
     assert (await box.exec("sleep 0.5; head -c 9 /tmp/file")).output == "old"
+    await box.close()

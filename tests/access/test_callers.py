@@ -81,7 +81,7 @@ def test_tokens_are_compared_in_constant_time_as_digests_of_one_length(monkeypat
     access = Access(Settings(token=TOKEN, read_token=READ_TOKEN))
     with pytest.raises(Unauthorized):  # So nothing but that function lets the right token in.
         access.check(make_mocked_request("POST", "/exec", headers=bearer(TOKEN)))
-    assert lengths == [[32, 32]] * 2
+    assert lengths == [[32, 32]] * 3
 
 
 def test_a_listed_address_needs_no_token_and_no_header_can_claim_one(guarded, start_pool):
