@@ -21,8 +21,8 @@ from harbor.models.trial.config import ResourceMode
 from pydantic import Field
 
 from pool_client import IMAGES_FOLDER, Box, IsAFolder, Pool, PoolError, SyncPool, build_of
+from pool_protocol.history_tasks import is_about_history
 from pool_protocol.network import NONE, PUBLIC
-from pool_protocol.verifiers.script import reads_history, works_with_git
 
 _MAX_OUTPUT = 32 << 20
 _KEEP_ALIVE = ("sh", "-c", "sleep infinity")
@@ -171,7 +171,7 @@ class PoolEnvironment(BaseEnvironment):
     def _from_the_tasks_folder(self, force_build: bool) -> dict[str, Any]:
         folder, config = self.environment_dir, self.task_env_config
         hide = self.options.hide_future
-        if hide is None and _needs_history(folder.parent):
+        if hide is None and is_about_history(folder.parent):
             hide = False
         if definition.should_use_prebuilt_docker_image(
             folder, docker_image=config.docker_image, force_build=force_build
@@ -182,16 +182,6 @@ class PoolEnvironment(BaseEnvironment):
 
 def _network(policy: NetworkPolicy) -> str:
     return PUBLIC if policy.network_mode == NetworkMode.PUBLIC else NONE
-
-
-def _needs_history(task: Path) -> bool:
-    def scripts(name: str) -> list[str]:
-        paths = (*task.glob(name), *task.glob(f"steps/*/{name}"))
-        return [path.read_text(encoding="utf-8-sig", errors="replace") for path in paths]
-
-    return any(map(works_with_git, scripts("solution/solve.sh"))) or any(
-        map(reads_history, scripts("tests/test.sh"))
-    )
 
 
 def _entrypoint(folder: Path) -> list[str]:

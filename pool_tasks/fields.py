@@ -42,7 +42,7 @@ def text(row: Mapping[str, Any], name: str) -> str:
 
 def instance_id(row: Mapping[str, Any], key: str | None = None) -> str:
     """The row's id. `key`, its name in an object of rows, stands in where it has none."""
-    if key is not None and "instance_id" not in row:
+    if key is not None and is_absent(row.get("instance_id")):
         row = {"instance_id": key}
     value = row.get("instance_id")
     if isinstance(value, dict):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pool_protocol.errors import TaskError
+from pool_protocol.history_tasks import is_about_history
 from pool_protocol.packing import MAX_PACKED, pack
 from pool_tasks.json_rows import Row
 
@@ -43,10 +44,8 @@ def _fill(row: dict[str, str], folder: Path, has_image: bool) -> None:
         raise ValueError("it is a compose task, and a lease is one container")
     row["problem_statement"] = _text(folder, "instruction.md")
     row["test_sh"] = _text(folder, "tests/test.sh")
-    parts = ["tests"]
-    if (folder / "solution/solve.sh").is_file():
-        row["solve_sh"] = _text(folder, "solution/solve.sh")
-        parts += ["solution"]
+    row["history"] = "needed" if is_about_history(folder) else ""
+    parts = ["tests", *["solution"] * (folder / "solution/solve.sh").is_file()]
     if (environment / "Dockerfile").exists() or not has_image:
         row["dockerfile"] = _text(folder, "environment/Dockerfile")
         parts += ["environment"] * (not has_image)

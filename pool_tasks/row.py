@@ -35,7 +35,8 @@ class TaskRow:
     ) -> None:
         self.library = library
         self.fields = row = _without_slimes_wrapper(fields.as_row(value))
-        if "repo_name" in row and "commit_hash" in row:  # R2E-Gym's rows have no id.
+        # R2E-Gym's rows have no id.
+        if not any(fields.is_absent(row.get(name)) for name in ("repo_name", "commit_hash")):
             key = f"{row['repo_name']}-{row['commit_hash']}"
         self.instance_id = fields.instance_id(row, key)
         self.repo = self.word("repo") or _repo_in(self.instance_id)

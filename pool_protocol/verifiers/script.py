@@ -25,8 +25,6 @@ _NAMES_A_REVISION = re.compile(
     r"\bgit\b.* (?:checkout|restore|show|cherry-pick|merge|archive)(?: +-[\w-]+)*"
     r"[ =]+(?!HEAD\b)\w[\w/-]*(?:[\s:;]|$)"
 )
-_QUOTED_PATCH = re.compile(r"^diff --git .*?(?=^\w+\r?$|\Z)", re.MULTILINE | re.DOTALL)
-_RUNS_GIT = re.compile(r"^[^#]*(?<![\w./-])git +(?:-[Cc] +\S+ +)*(?!apply\b|config\b|-[Cc] )\S")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _CONTROLS = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
 
@@ -35,12 +33,6 @@ def reads_history(script: str) -> bool:
     """Whether it may take its tests from a later commit. One that holds a patch has them."""
     lines = (line[:1000] for line in script.splitlines())
     return "diff --git" not in script and any(map(_NAMES_A_REVISION.search, lines))
-
-
-def works_with_git(solution: str) -> bool:
-    """Whether it does more with git than to apply a patch, as where a lost commit is the task."""
-    commands = _QUOTED_PATCH.sub("", solution)
-    return any(_RUNS_GIT.search(line[:1000]) for line in commands.splitlines())
 
 
 def has_markers(script: str) -> bool:

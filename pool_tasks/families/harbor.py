@@ -11,7 +11,6 @@ from pool_protocol.fields import Size, Variables, complaints
 from pool_protocol.network import NONE, PUBLIC
 from pool_protocol.task import BUILT, IMAGES_FOLDER, SOLUTION, Build, Environment, Task
 from pool_protocol.verifiers.reward_file import RewardFile
-from pool_protocol.verifiers.script import reads_history, works_with_git
 from pool_tasks import fields
 from pool_tasks.row import TaskRow
 
@@ -96,7 +95,7 @@ class _Config(BaseModel):
 
 
 def recognises(row: TaskRow) -> bool:
-    return "task_toml" in row.fields
+    return row.has("task_toml")
 
 
 def read(row: TaskRow) -> Task:
@@ -132,8 +131,6 @@ def _task(row: TaskRow) -> Task:
         user=config.verifier.user,
         login=False,
     )
-    # In some tasks the work is to search a repository's history.
-    needs_history = works_with_git(row.word("solve_sh")) or reads_history(script)
     gold = ""
     if solution := row.word("solution_tar"):
         gold = (
@@ -144,7 +141,7 @@ def _task(row: TaskRow) -> Task:
         instance_id=row.instance_id,
         problem_statement=fields.text(row.fields, "problem_statement"),
         patch=gold,
-        environment=_environment(config, row.word("environment_tar"), needs_history),
+        environment=_environment(config, row),
         verifier=verifier,
     )
 
@@ -158,9 +155,9 @@ def _pytest_file(script: str) -> str | None:
     return f"/tests/{found[1]}" if folders[-1:] == ["/tests"] else None
 
 
-def _environment(config: _Config, context: str, needs_history: bool) -> Environment:
+def _environment(config: _Config, row: TaskRow) -> Environment:
     asked = config.environment
-    build = Build(context=context, timeout=asked.build_timeout_sec)
+    build = Build(context=row.word("environment_tar"), timeout=asked.build_timeout_sec)
     network, allow = config.network(config.agent)
     grading_network, grading_allow = config.network(config.verifier)
     if grading_allow and grading_allow != allow:
@@ -179,7 +176,7 @@ def _environment(config: _Config, context: str, needs_history: bool) -> Environm
             "network": network,
             "allow": allow or None,
             "grading_network": None if grading_allow else grading_network,
-            "hide_future": False if needs_history else None,
+            "hide_future": False if row.word("history") else None,
         }
     )
 
@@ -193,5 +190,9 @@ def _refuse_what_is_not_done(toml: dict[str, Any], config: _Config, row: TaskRow
         raise ValueError(f"it asks for {_ASKS_FOR['verifier.environment']} (environment_mode)")
     if obstacle := row.word("obstacle"):
         raise ValueError(obstacle)
+    if not row.word("tests_tar"):
+        raise ValueError("it has no tests_tar")
+    if not (config.environment.docker_image or row.word("environment_tar")):
+        raise ValueError("it has neither a docker_image nor an environment_tar")
     if _ENTRYPOINT.search(row.word("dockerfile")):
         raise ValueError("its Dockerfile has an ENTRYPOINT, which a lease does not run")

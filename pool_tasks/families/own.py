@@ -30,7 +30,8 @@ def read(row: TaskRow) -> Task:
     like_the_agent: dict[str, Any] = {"as_root": False, "login": True}
     like_the_agent["files"] = {scripts.TESTS: scripts.test_patch(row)}
     if task.lists_tests:
-        like_the_agent["repo"] = ""  # A fork need not be tested as SWE-bench tests its origin.
+        # These would choose a parser, and a fork need not be tested as SWE-bench tests its origin.
+        like_the_agent |= {"repo": "", "instance_id": ""}
     return task.model_copy(update={"verifier": task.verifier.model_copy(update=like_the_agent)})
 
 

@@ -14,7 +14,7 @@ from pool_tasks.row import TaskRow
 from pool_tasks.scripts import CONDA, quoted, without_stubs
 
 NAME = "swe-smith"
-_NODE_ID = re.compile(r"(?!\.\./)([^\s:]+\.\w+)::\S+")
+_NODE_ID = re.compile(r"(?!\.\./)([^\s:]+\.\w+)::\S*")  # pygments' snippets have no name.
 # Their tests have pytest's names, but the makers run them, or read their log, in another way.
 _UNUSUAL = ("paramiko__paramiko.", "pydantic__pydantic.", "python__mypy.")
 _KEPT_TESTS = "/tmp/.swe-pool-tests.tar"
@@ -135,10 +135,13 @@ def _is_plain_pytest(task: Task, changed: set[str]) -> bool:
 
 
 def _by_pytest(lists: TestLists) -> _Testing:
-    files = _files_of(lists.FAIL_TO_PASS + lists.PASS_TO_PASS)
+    listed = lists.FAIL_TO_PASS + lists.PASS_TO_PASS
+    files = _files_of(listed)
+    # A test whose file is not known is run only by the whole suite.
+    chosen = _words(files) if all(map(_NODE_ID.fullmatch, listed)) else ""
     return _Testing(
         before=CONDA,
-        command=f"pytest --verbose --tb=no --color=no --disable-warnings {_words(files)}",
+        command=f"pytest --verbose --tb=no --color=no --disable-warnings {chosen}",
         # A doctest's file is source code, which the agent must have and may change.
         hidden=TestLists(FAIL_TO_PASS=lists.FAIL_TO_PASS).protected_paths & files,
         kept=lists.protected_paths & files,

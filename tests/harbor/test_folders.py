@@ -128,3 +128,21 @@ def test_a_reward_must_agree_with_what_pytest_said(tmp_path, text, reward, ours,
     run = Run(log=log, status=0, results={TXT: reward})
     assert verifier.score(run).outcome == ours
     assert verifier.model_copy(update={"official": True}).score(run).outcome == theirs
+
+
+@pytest.mark.parametrize(
+    ("solution", "is_kept"),
+    [
+        ("git merge later", True),
+        ("/usr/bin/git -C /app --no-pager reflog", True),
+        ('run(["git", "checkout", "-q", "lost"])', True),
+        ("git reset --hard HEAD@{1}", True),
+        ("sed -i s/a/b/ x; git diff --stat; git add -A; git commit -m fix", False),
+        ("apt-get install -y git curl; git --no-pager apply fix  # not git log", False),
+        ("git checkout -- x; git reset --hard HEAD", False),
+        ("git apply <<END\ndiff --git a/x b/x\n+git merge\nEND\n", False),
+    ],
+)
+def test_history_is_kept_only_for_a_solution_that_needs_it(tmp_path, solution, is_kept):
+    task = read(write_task(tmp_path / "one", files={"solution/lib/steps": solution}))
+    assert task.environment.hide_future is (False if is_kept else None)

@@ -64,3 +64,11 @@ def test_a_log_that_names_no_pass_gets_the_flag_to_add(tmp_path):
 def test_xdists_lines_are_read_and_a_failure_stands():
     log = "[gw0] [ 50%] PASSED t.py::a \n[gw1] [100%] FAILED t.py::b \nPASSED t.py::b\n"
     assert read_pytest(log) == {"t.py::a": "PASSED", "t.py::b": "FAILED"}
+
+
+def test_an_id_like_swebenchs_does_not_choose_the_parser(tmp_path):
+    lists = {"FAIL_TO_PASS": ["t.py::test_a"], "test_command": "pytest -rA"}
+    task = read_task({"instance_id": "sympy__sympy-1", "image": "mine", **lists})
+    log = ">>>>> Start Test Output\nPASSED t.py::test_a\n>>>>> End Test Output\n"
+    (tmp_path / "log").write_text(log)
+    assert task.verifier.score(Run(log=tmp_path / "log", status=0)).outcome == "resolved"

@@ -180,3 +180,18 @@ async def test_an_agent_finds_neither_tests_nor_fix(name, recipe, row, start_poo
         verdict = await box.submit()
         assert verdict.resolved, verdict
         assert "canary" in verdict.guards
+
+
+@pytest.mark.parametrize(
+    ("name", "files"), [("snippets/a.txt::", "snippets/a.txt test_sums.py"), ("odd name", "")]
+)
+def test_every_listed_test_of_swesmith_is_run(name, files):
+    assert (
+        f"--disable-warnings {files}\n" in read_task(SMITH | {"PASS_TO_PASS": [name]}).eval_script
+    )
+
+
+@pytest.mark.parametrize("row", [SMITH, R2E])
+def test_the_empty_columns_of_other_families_change_nothing(row):
+    others = dict.fromkeys(["task_toml", "tests_tar", "test_cmds", "install_config", *SMITH, *R2E])
+    assert read_task(others | row) == read_task(row)
