@@ -36,7 +36,7 @@ from pool_server.pool.terms import Phase, Terms
 from pool_server.pool.workdirs import Workdirs
 from pool_server.runtime import Ability, ImageInfo, Runtime, require
 from pool_server.sandbox.history import Future
-from pool_server.sandbox.login import Login, still_holds
+from pool_server.sandbox.login import rehearse_a_copy
 from pool_server.sandbox.sandbox import OutOfDisk
 
 _REMOVAL_GRACE = 120
@@ -154,13 +154,12 @@ class NodePool:
         self, parent: Lease, count: int, wait: float, key: str, **tags: Any
     ) -> list[Lease]:
         self.require_open()
+        require(self.runtime, Ability.SNAPSHOTS, "fork")
         container = await self.use(parent)
         # Before any wait in the queue, so that the files are those of the moment of the call.
-        login = container.sandbox.login
+        login = await rehearse_a_copy(container.sandbox)
         async with self.snapshot(container, "fork") as copy:
-            # Logging in anew can take conda half a second.
-            if isinstance(login, Login) and await still_holds(container.sandbox, login):
-                await self.cache.note_login(copy.spec.image, login)
+            await self.cache.note_login(copy.spec.image, login)
             terms = [
                 parent.terms.for_another(
                     idempotency_key=key, for_evaluation=False, phase=Phase.USED, **tags

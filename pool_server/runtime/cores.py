@@ -1,11 +1,15 @@
 """Makes a container see as many cores as it may use. Programs start a thread for each they see."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 ONLINE = "/sys/devices/system/cpu/online"
 """What `os.cpu_count()` and `getconf` read. They ignore a process's affinity."""
 CPUINFO = "/proc/cpuinfo"
+STAT = "/proc/stat"
+"""What Node's `os.cpus()` counts, by which Jest starts its workers."""
+_NAMES_A_CORE = re.compile(r"(?:processor\s*: |cpu)(\d+)")
 
 
 def window(available: Sequence[int], count: int, start: int) -> list[int]:
@@ -29,12 +33,19 @@ def from_list(text: str) -> list[int]:
     return [core for span in spans for core in range(int(span[0]), int(span[-1]) + 1)]
 
 
-def views(cores: Sequence[int], cpuinfo: str = "") -> dict[str, str]:
-    """The files to lay over the kernel's, by path. `cpuinfo` is the machine's, where known."""
+def of_this_machine() -> dict[str, str]:
+    """The kernel's files that name every core, by path."""
+    return {path: Path(path).read_text() for path in (CPUINFO, STAT) if Path(path).exists()}
+
+
+def views(cores: Sequence[int], machine: Mapping[str, str] = {}) -> dict[str, str]:
+    """The files to lay over the kernel's, by path. `machine` has those that are known."""
     found = {ONLINE: as_list(cores) + "\n"}
-    kept = [
-        block
-        for block in cpuinfo.split("\n\n")
-        if not (named := re.match(r"processor\s*: (\d+)", block)) or int(named[1]) in cores
-    ]
-    return found | {CPUINFO: "\n\n".join(kept)} if cpuinfo else found
+    for path, text in machine.items():
+        gap = "\n\n" if path == CPUINFO else "\n"
+        found[path] = gap.join(
+            part
+            for part in text.split(gap)
+            if not (named := _NAMES_A_CORE.match(part)) or int(named[1]) in cores
+        )
+    return found

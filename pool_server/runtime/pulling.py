@@ -4,7 +4,7 @@ import re
 
 from pool_protocol.errors import ImageNotFound, PoolError, PoolFull, RegistryUnavailable
 
-NO_SUCH_IMAGE = re.compile(
+_NO_SUCH_IMAGE = re.compile(
     r"(resolve|reading manifest|manifest for|repository|artifact) .*not found|image not found"
     r"|(manifest|name) unknown|repository .*does not exist|access denied|denied: |is denied"
     r"|: denied|unauthorized|403 forbidden|authentication required|no basic auth"
@@ -12,7 +12,10 @@ NO_SUCH_IMAGE = re.compile(
     re.IGNORECASE,
 )
 """A bare "not found" or "denied" is too little: an engine's own store says those too."""
-THROTTLED = re.compile(
+_NOT_THE_REGISTRY = re.compile(
+    r"proxy authentication|host not found|permission denied", re.IGNORECASE
+)
+_THROTTLED = re.compile(
     r"too ?many ?requests|(rate|data|pull) limit|(rate|quota) exceeded|retry-after", re.IGNORECASE
 )
 _STORE_FAULT = re.compile(
@@ -33,8 +36,8 @@ def pull_error(name: str, message: str, status: int | None = None, trouble: str 
         return PoolFull(f"the engine's disk is too full to pull {name}: set --disk-budget")
     if _STORE_FAULT.search(said):
         return RegistryUnavailable(f"the engine lost its pull of {name}: {message}", retry_after=1)
-    throttled = status == 429 or THROTTLED.search(said)
-    if not throttled and NO_SUCH_IMAGE.search(said):
+    throttled = status == 429 or _THROTTLED.search(said)
+    if not throttled and _NO_SUCH_IMAGE.search(said) and not _NOT_THE_REGISTRY.search(said):
         return ImageNotFound(
             f"the image {name} is not on this node or in its registry: check the name, "
             f"or {log_in} ({message})"

@@ -10,7 +10,7 @@ FILE_COST = 4096
 """The least that a file counts for, since a disk also runs out of inodes."""
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _DELETED = " (deleted)"
-_IN_MEMORY = ("/memfd:", "/dev/", "/SYSV", "/[aio]")
+_NAMES_OF_MEMORY = ("/memfd:", "/SYSV", "/[aio]")
 
 
 class _Tally:
@@ -99,10 +99,16 @@ def _add_deleted(tally: _Tally, proc: str) -> None:
             for name in _names(folder):
                 try:
                     target = os.readlink(link := f"{folder}/{name}")  # noqa: PTH115
-                    if target.endswith(_DELETED) and not target.startswith(_IN_MEMORY):
+                    if target.endswith(_DELETED) and not _is_in_memory(link, target):
                         tally.add(os.stat(link))  # noqa: PTH116
                 except OSError:
                     continue
+
+
+def _is_in_memory(link: str, target: str) -> bool:
+    if target.startswith(_NAMES_OF_MEMORY):  # A file on the disk can be given such a name.
+        return not os.statvfs(link).f_blocks
+    return target.startswith("/dev/")
 
 
 def _names(folder: str) -> list[str]:

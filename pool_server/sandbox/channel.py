@@ -76,7 +76,7 @@ class Channel:
         self._deadline: asyncio.Timeout | None = None
         self._patience: Patience | None = None
         """Until a job has started, or to the end of one that must make progress."""
-        self._must_progress = False
+        self._must_progress = self._output_is_progress = False
         self.oom_kills_at_start = self.uid = 0
         self.running: tuple[str, str] | None = None
         """The pid and tag of a job that has started and not ended."""
@@ -125,6 +125,7 @@ class Channel:
         self._refusal, self._lifeline = "", job.lifeline
         limit = job.timeout + job.warning + _GRACE
         self._patience, self._must_progress = Patience(), job.must_progress
+        self._output_is_progress = not isinstance(stdout, Capture)  # Which soon drops the rest.
         try:
             async with asyncio.timeout(limit) as deadline:
                 began, self._deadline = time.monotonic(), deadline
@@ -175,7 +176,7 @@ class Channel:
         if not (patience := self._patience):
             return await self._stream.read()
         piece = await patience.wait_for(self._stream.read())
-        if piece and piece[0] == STDOUT and self.running:
+        if piece and piece[0] == STDOUT and self.running and self._output_is_progress:
             patience.received(len(piece[1]))
         return piece
 

@@ -10,7 +10,13 @@ from pool_protocol.errors import EngineUnavailable
 from pool_protocol.wire import ExecRequest, ExecResult
 from pool_server.sandbox.channel import Ending
 from pool_server.sandbox.jobs import Job, needs_a_new_bash
-from pool_server.sandbox.login import Login, bare_login, capture_login, install_login
+from pool_server.sandbox.login import (
+    AGENTS_PROFILE_SECONDS,
+    Login,
+    bare_login,
+    capture_login,
+    install_login,
+)
 from pool_server.sandbox.output import Capture, Sink, share_limit
 from pool_server.sandbox.programs import program
 from pool_server.sandbox.sandbox import OutOfDisk, Sandbox, StaleLogin, Wrecked, WreckedByMemory
@@ -77,7 +83,8 @@ async def run_logged_in(sandbox: Sandbox, job: Job, stdout: Sink, stderr: Sink) 
         try:
             return await sandbox.run(job, stdout, stderr)
         except StaleLogin:
-            login = await capture_login(sandbox, job.user, min(max(job.timeout, 10), 45))
+            limit = min(max(job.timeout, 10), AGENTS_PROFILE_SECONDS)
+            login = await capture_login(sandbox, job.user, limit)
             login = login or await bare_login(sandbox, job.user)
             try:
                 await install_login(sandbox, login, job.user)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from pool_protocol.errors import EngineUnavailable, PoolError
+from pool_protocol.errors import EngineUnavailable
 from pool_server.sandbox.channel import KILLED
 from pool_server.sandbox.jobs import Job
 from pool_server.sandbox.output import Capture
@@ -11,6 +11,11 @@ from pool_server.sandbox.programs import program
 from pool_server.sandbox.sandbox import Sandbox, StaleLogin
 
 _USUAL_FILES = ("/etc/profile", "/etc/profile.d")
+AGENTS_PROFILE_SECONDS = 45
+
+
+class _NotInstalled(EngineUnavailable):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,15 +59,27 @@ async def bare_login(sandbox: Sandbox, user: str | None) -> Login:
 async def install_login(sandbox: Sandbox, login: Login, user: str | None = None) -> None:
     done = await sandbox.run_program(["install_login"], login.script, *login.files, user=user)
     if done.status != 0:
-        raise EngineUnavailable(f"cannot write to /dev/shm in the container: {done.message}")
+        raise _NotInstalled(f"cannot write to /dev/shm in the container: {done.message}")
     if user is None:
         sandbox.login = login
 
 
-async def still_holds(sandbox: Sandbox, login: Login) -> bool:
-    """Whether it is the one that is installed, and no profile file has changed since."""
+async def rehearse_a_copy(sandbox: Sandbox) -> Login:
+    """The login for a copy of a used container, after doing here all that the copy's start will.
+
+    What its agent has broken is then found where the agent gets the blame, and not the engine.
+    """
+    sandbox.rest()
     try:
-        ending = await sandbox.run(Job(":", 5, login=True), Capture(2), Capture(2))
-    except (StaleLogin, PoolError):
-        return False
-    return ending.status == 0 and sandbox.login is login
+        await sandbox.run(Job(":", 5, login=True), Capture(2), Capture(2))
+        login = sandbox.login  # Logging in anew can take conda half a second.
+    except StaleLogin:
+        login = None
+    if not isinstance(login, Login):
+        login = await capture_login(sandbox, timeout=AGENTS_PROFILE_SECONDS)
+        login = login or await bare_login(sandbox, None)
+    try:
+        await install_login(sandbox, login)
+    except _NotInstalled as error:
+        raise sandbox.fault(str(error)) from None
+    return login

@@ -5,13 +5,16 @@ import asyncio
 import pytest
 
 from pool_client import EngineUnavailable, Pool, PoolError
+from tests.support.engines import PrivateEngine
 from tests.support.pools import PoolProcess
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 SHORT_WAITS = {
     "pool_server.sandbox.patience.SECONDS": 4,
     "pool_server.sandbox.channel._OPEN_TIMEOUT": 4,
     "pool_server.sandbox.channel._GRACE": 2,
+    "pool_server.sandbox.login.AGENTS_PROFILE_SECONDS": 4,
     "pool_server.pool.pristine.INSIDE_HEAD_START": 2,
 }
 A_HANG = 90
@@ -19,6 +22,7 @@ A_HANG = 90
 HANGS = "cd /usr/bin; printf '#!/bin/dash\\nexec sleep 600\\n' >x; chmod +x x; mv x {}"
 TRAPS = {
     **{name: HANGS.format(name) for name in ("dd", "cat", "tar", "rm", "mkdir", "bash")},
+    "users are a pipe": "rm /etc/passwd; mkfifo /etc/passwd",
     "profile is a pipe": "rm -f ~/.bashrc ~/.profile; mkfifo ~/.bashrc ~/.profile",
     "saved login is a pipe": "cd /dev/shm/.swe-pool-0 && rm login && mkfifo login",
     "all is stopped": "setsid bash -c 'sleep 0.3; kill -STOP -1' &>/dev/null &",
@@ -54,8 +58,12 @@ CALLS = {
 
 
 @pytest.fixture(scope="module")
-def impatient():
-    with PoolProcess(constants=SHORT_WAITS) as server:
+def impatient(root, slim_image):
+    """With an engine of its own, since some traps catch the engine too."""
+    with (
+        PrivateEngine(slim_image) as engine,
+        PoolProcess(engine=engine, constants=SHORT_WAITS) as server,
+    ):
         yield server
 
 
@@ -78,6 +86,13 @@ async def test_every_call_ends_and_the_fix_is_graded(impatient, slim_image, tmp_
         endings = await asyncio.gather(*(ending(call(box, tmp_path)) for call in CALLS.values()))
         assert dict(zip(CALLS, endings, strict=True)) == dict.fromkeys(CALLS, "ended")
         assert (await box.submit("grep fixed calc.py")).resolved
+    await asyncio.to_thread(wait_until, lambda: not impatient.containers())
+
+
+async def test_a_program_that_prints_for_ever_does_not_hold_up_a_write(impatient, slim_image):
+    async with Pool(impatient.url).lease(slim_image) as box:
+        await box.exec(HANGS.replace("sleep 600", "yes").format("mkdir"))
+        assert await ending(box.write_file("/tmp/new", "x")) == "ended"
 
 
 async def test_a_slow_reader_is_not_taken_for_a_hang(impatient, slim_image):

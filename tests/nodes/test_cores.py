@@ -13,7 +13,7 @@ from pool_server.sandbox.programs import program
 
 needs_two = pytest.mark.skipif(os.cpu_count() < 2, reason="needs more cores than a lease has")
 COUNTS = """python3 -c 'import multiprocessing as m, os; print(os.cpu_count(), m.cpu_count())'
-getconf _NPROCESSORS_ONLN; grep -c ^processor /proc/cpuinfo
+getconf _NPROCESSORS_ONLN; grep -c ^processor /proc/cpuinfo; grep -c ^cpu[0-9] /proc/stat
 taskset -c 0-1023 env -i nproc; cat /sys/devices/system/cpu/online; taskset -pc $$ | cut -d: -f2
 """
 
@@ -23,7 +23,7 @@ async def test_the_kernels_lists_name_only_the_cores_of_a_lease(start_pool, plai
     async with Pool(start_pool().url) as pool, pool.group(plain_image, 2, cpus=1) as boxes:
         seen = [(await box.exec(COUNTS)).output.split() for box in boxes]
     for *counts, listed, pinned in seen:
-        assert (counts, listed) == (["1"] * 5, pinned)
+        assert (counts, listed) == (["1"] * 6, pinned)
     assert seen[0][-1] != seen[1][-1]
 
 
@@ -53,7 +53,10 @@ def test_a_shell_pins_itself_where_the_runtime_has_not(wanted):
 def test_a_window_reads_back_from_each_of_its_files(machine, count, start):
     window = cores.window(sorted(machine), count, start)
     cpuinfo = "".join(f"processor\t: {core}\nmodel\t: 1\n\n" for core in sorted(machine))
-    files = cores.views(window, cpuinfo)
+    stat = "cpu  9 9\n" + "".join(f"cpu{core} 1 1\n" for core in sorted(machine)) + "btime 1\n"
+    files = cores.views(window, {cores.CPUINFO: cpuinfo, cores.STAT: stat})
+    kept = [line.split()[0] for line in files[cores.STAT].splitlines()]
+    assert kept == ["cpu", *(f"cpu{core}" for core in window), "btime"]
     assert len(set(window) & machine) == len(window) == min(count, len(machine))
     assert cores.from_list(files[cores.ONLINE]) == window
     assert files[cores.CPUINFO] == "".join(f"processor\t: {n}\nmodel\t: 1\n\n" for n in window)

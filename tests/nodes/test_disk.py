@@ -23,6 +23,8 @@ WRITERS = {
     "files": "for n in {1..8}; do head -c 8M /dev/zero >/tmp/$n; done",
     "volume": "for n in {1..8}; do fallocate -l 8M /data/$n; done",
     "deleted": "for n in {1..8}; do exec {fd}>/tmp/f; rm /tmp/f; head -c 8M /dev/zero >&$fd; done",
+    "named like memory": "for n in {1..8}; do exec {fd}>/SYSV; rm /SYSV\n"
+    "head -c 8M /dev/zero >&$fd; done",
     "hosts": "for f in /etc/{hosts,hostname,resolv.conf}; do head -c 22M /dev/zero >>$f; done",
 }
 

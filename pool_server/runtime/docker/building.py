@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import posixpath
+import random
 import tarfile
 import zlib
 from collections.abc import Mapping
@@ -13,9 +14,10 @@ import docker.auth
 from docker.utils.build import PatternMatcher
 
 from pool_protocol.errors import BadRequest, PoolFull
-from pool_server.runtime import ContainerSpec
+from pool_server.runtime import ContainerSpec, cores
 from pool_server.runtime.docker import logins
 from pool_server.runtime.docker.engine import Engine, Refusal
+from pool_server.runtime.docker.pinning import usual_cores
 from pool_server.runtime.docker.remains import request
 
 CPU_PERIOD = 100_000
@@ -35,6 +37,10 @@ async def build(engine: Engine, context: bytes, spec: ContainerSpec) -> None:
         "cpuquota": str(int(spec.cpus * CPU_PERIOD)),
         "buildargs": json.dumps(dict(spec.env)),
     }
+    facts = await engine.facts()
+    if facts.has_cpusets and 0 < spec.cores < facts.cores:  # For `make -j$(nproc)`.
+        chosen = cores.window(usual_cores(facts.cores), spec.cores, random.randrange(facts.cores))
+        query["cpusetcpus"] = cores.as_list(chosen)
     body = await asyncio.to_thread(_without_ignored, context)
     headers, output = await asyncio.to_thread(_headers), ""
     try:

@@ -7,7 +7,6 @@ import posixpath
 import random
 import tarfile
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import docker
@@ -37,7 +36,7 @@ class Pinning:
         facts = await self._engine.facts()
         if not (facts.has_cpusets and 0 < spec.cores < facts.cores):
             return {}
-        self._available = self._available or _usual_cores(facts.cores)
+        self._available = self._available or usual_cores(facts.cores)
         windows = self._windows(spec.cores)
         # At random among the least used, since other pools may share the engine.
         random.shuffle(windows)
@@ -92,14 +91,13 @@ class Pinning:
 
         def write(api: docker.APIClient) -> list[str]:
             is_here = self._engine.endpoint.path and os.cpu_count() == machine
-            cpuinfo = Path(cores.CPUINFO)
-            text = cpuinfo.read_text() if is_here and cpuinfo.exists() else ""
+            known = cores.of_this_machine() if is_here else {}
             api.create_container_from_config(config, name)
             try:
-                api.put_archive(name, f"/{name}", _archive(windows, text))
+                api.put_archive(name, f"/{name}", _archive(windows, known))
             finally:
                 api.remove_container(name, v=True, force=True)
-            return list(cores.views(windows[0], text))
+            return list(cores.views(windows[0], known))
 
         try:
             return await self._engine.call(Lane.CONTAINERS, write)
@@ -110,7 +108,7 @@ class Pinning:
             return []
 
 
-def _usual_cores(count: int) -> list[int]:
+def usual_cores(count: int) -> list[int]:
     """The engine says only how many it has. One in the server's own cpuset has the server's."""
     own = sorted(getattr(os, "sched_getaffinity", lambda _: ())(0))
     return own if len(own) == count else list(range(count))
@@ -120,11 +118,11 @@ def _file_name(window: list[int], path: str) -> str:
     return f"{posixpath.basename(path)}-{cores.as_list(window).replace(',', '+')}"
 
 
-def _archive(windows: list[list[int]], cpuinfo: str) -> bytes:
+def _archive(windows: list[list[int]], machine: dict[str, str]) -> bytes:
     with io.BytesIO() as packed:
         with tarfile.open(fileobj=packed, mode="w") as archive:
             for window in windows:
-                for path, text in cores.views(window, cpuinfo).items():
+                for path, text in cores.views(window, machine).items():
                     entry = tarfile.TarInfo(_file_name(window, path))
                     entry.size = len(data := text.encode())
                     archive.addfile(entry, io.BytesIO(data))

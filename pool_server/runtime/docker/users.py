@@ -20,4 +20,6 @@ def start_as_root(api: docker.APIClient, config: dict[str, Any]) -> None:
 
 
 def usual_user(container: dict[str, Any]) -> str:
-    return str((container["Config"].get("Labels") or {}).get(USER_LABEL, ""))
+    """Never empty. With no user named, a pipe at /etc/passwd hangs the engine while it has the
+    container locked, and the container can then be neither read nor removed."""
+    return str((container["Config"].get("Labels") or {}).get(USER_LABEL, "0"))

@@ -15,7 +15,7 @@ from pool_protocol.errors import (
 )
 from pool_server.runtime import ContainerState
 from pool_server.runtime.kubernetes.manifest import CONTAINER
-from pool_server.runtime.pulling import NO_SUCH_IMAGE, THROTTLED
+from pool_server.runtime.pulling import pull_error
 
 _EVICTED = "the pod was evicted"
 # A node that is short of disk says "was low on resource", and may evict any pod.
@@ -71,14 +71,14 @@ def _ended_by_itself(ending: dict[str, Any], image: str) -> tuple[type[PoolError
     return EngineUnavailable, f"the node could not run the pod ({_explain(ending)})"
 
 
-def _waiting_failure(waiting: dict[str, Any]) -> type[PoolError] | None:
+def _waiting_failure(waiting: dict[str, Any], image: str) -> type[PoolError] | None:
     reason, message = waiting.get("reason"), waiting.get("message", "")
     if reason in ("ErrImageNeverPull", "InvalidImageName"):
         return ImageNotFound
     if reason in ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable"):
         if "QPS exceeded" in message:  # The node is pacing its own pulls, and will try again.
             return None
-        missing = NO_SUCH_IMAGE.search(message) and not THROTTLED.search(message)
+        missing = isinstance(pull_error(image, message), ImageNotFound)
         return ImageNotFound if missing else RegistryUnavailable
     if reason == "CreateContainerConfigError" or "no command specified" in message:
         return BadRequest
@@ -107,7 +107,7 @@ def read_pod(pod: dict[str, Any]) -> Pod:
     elif "running" in state:
         running, reason = True, ""
     elif waiting := state.get("waiting"):
-        failure = _waiting_failure(waiting)
+        failure = _waiting_failure(waiting, image)
         reason = f"the pod for {image} has not started ({_explain(waiting)})"
     else:
         scheduling = [c for c in status.get("conditions", ()) if c["type"] == "PodScheduled"]

@@ -52,7 +52,7 @@ class Launcher:
         self._by_rlimit = "pids" not in self.cgroups.parents and os.geteuid() and linux >= (5, 14)
         self.limits_processes = bool("pids" in self.cgroups.parents or self._by_rlimit)
         self._cores = sorted(os.sched_getaffinity(0))
-        self._cpuinfo = Path(cores.CPUINFO).read_text()
+        self._every_core = cores.of_this_machine()
         self._turns = itertools.count()
         for number in _OFTEN_IGNORED:
             # As under nohup. Children inherit an ignored signal, and not a handled one.
@@ -139,7 +139,7 @@ class Launcher:
         yield from ("--ro-bind", "door", "/dev/.swe-pool", "--size", "4096", "--tmpfs", "/sys")
         shown = [(_CPUS, _CPUS), *self.cgroups.views(container.record.groups)]
         if len(own_cores) < (os.cpu_count() or 1):
-            for path, text in cores.views(own_cores, self._cpuinfo).items():
+            for path, text in cores.views(own_cores, self._every_core).items():
                 (container.folder / Path(path).name).write_text(text)
                 shown.append((Path(path).name, path))
         for source, target in shown:

@@ -4,7 +4,8 @@
 folder=/dev/shm/.swe-pool-$UID
 script=$1 changed='1 -eq 0' number=0
 shift
-[[ -d $folder ]] || mkdir -m 700 "$folder" || exit
+# shellcheck disable=SC2174 # Its parent is always there.
+mkdir -p -m 700 "$folder" || exit
 for file; do
     if [[ -e $file ]]; then
         # Older counts as well as newer: a backup may be put back.
