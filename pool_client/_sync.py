@@ -103,6 +103,12 @@ class SyncShell:
     def __init__(self, shell: Shell) -> None:
         self._twin = shell
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        block_on(self._twin.__aexit__())
+
     exec = _blocking(Shell.exec)
 
 
@@ -132,8 +138,11 @@ class SyncBox:
         """Those that `start` made, running or ended, oldest first."""
         return list(map(SyncProcess, block_on(self._twin.processes())))
 
+    def shell(self, **options: Any) -> SyncShell:
+        """As `Box.shell`."""
+        return SyncShell(self._twin.shell(**options))
+
     exec = _blocking(Box.exec)
-    shell = _holding(Box.shell, SyncShell)
     diff = _blocking(Box.diff)
     evaluate = _blocking(Box.evaluate)
     submit = _blocking(Box.submit)

@@ -27,6 +27,8 @@ from pool_protocol.network import NONE, PUBLIC
 _MAX_OUTPUT = 32 << 20
 _KEEP_ALIVE = ("sh", "-c", "sleep infinity")
 """What Harbor's Docker environment gives an entrypoint to run."""
+_AS_A_JOB = ("bash", "-mc", '"$@" &>/dev/null &', "bash")
+"""Unlike a live process, a background job outlives a restart of the server."""
 
 
 class PoolOptions(EnvironmentOptions):
@@ -104,7 +106,7 @@ class PoolEnvironment(BaseEnvironment):
         await self._upload_environment_dir_after_start()
         await self.ensure_dirs(self._mount_targets(writable_only=True))
         if entrypoint := await asyncio.to_thread(_entrypoint, self.environment_dir):
-            await self.box.start([*entrypoint, *_KEEP_ALIVE], env=self._startup_env(), stdin=False)
+            await self.box.exec([*_AS_A_JOB, *entrypoint, *_KEEP_ALIVE], env=self._startup_env())
 
     async def stop(self, delete: bool) -> None:
         """Whatever `delete` says: a pool keeps no container that nobody holds."""

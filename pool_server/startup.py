@@ -15,6 +15,7 @@ import structlog
 from aiohttp import web
 
 from pool_protocol.errors import PoolError
+from pool_protocol.network import PUBLIC
 from pool_protocol.verifiers import TestLists
 from pool_server import metrics
 from pool_server.api.app import make_app
@@ -71,6 +72,8 @@ async def node_app(settings: Settings) -> AsyncIterator[web.Application]:
         parts.push_async_callback(runtime.close)
         if isinstance(runtime, RootlessRuntime):
             for name, state, cure in await asyncio.to_thread(runtime.features):
+                if cure and name == "networks" and _asks_for_a_filter(settings):
+                    raise PoolError(f"{state}. {cure}")
                 if cure:
                     log.warning(f"{name}: {state}", cure=cure)
         choice.remember(str(settings.runtime), store.folder)
@@ -109,6 +112,11 @@ async def node_app(settings: Settings) -> AsyncIterator[web.Application]:
         finally:
             # Calls whose callers have hung up may still be asked for after the restart.
             await node.calls.stop(max(0.0, grace_ends - time.monotonic()))
+
+
+def _asks_for_a_filter(settings: Settings) -> bool:
+    named = settings.model_fields_set & {"network", "eval_network"}
+    return bool(settings.network_allow) or PUBLIC in (getattr(settings, name) for name in named)
 
 
 def with_runtime(settings: Settings) -> tuple[Settings, str]:

@@ -2,6 +2,7 @@
 #SBATCH --job-name=swe-pool
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
+#SBATCH --mem=0
 #SBATCH --signal=B:TERM@120
 #
 # Usage: sbatch --nodes=N pool.sbatch [COMMAND...]
@@ -53,7 +54,10 @@ swe-pool serve --host 0.0.0.0 --port "$gateway_port" --exec-server-urls "${urls%
 others+=($!)
 
 until swe-pool status >/dev/null 2>&1; do
-    kill -0 "$pools" "${others[0]}" # The job's log says why one has ended.
+    if ! kill -0 "$pools" || ! kill -0 "${others[0]}" || ((SECONDS > 900)); then
+        echo "A pool or the gateway has not started. This log says why." >&2
+        exit 1
+    fi
     sleep 1
 done
 (umask 077 && declare -p SWE_ENV_SERVER_URL SWE_POOL_TOKEN >"$access")

@@ -1,8 +1,10 @@
 """Where an evaluation's sandboxes come from. `state.py` has the source of the agent's own."""
 
 import posixpath
+import re
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol, Self, TypeVar
 
 from pool_protocol.errors import ContainerLost, OutcomeUnknown
@@ -16,6 +18,7 @@ from pool_server.sandbox.sandbox import Sandbox
 from pool_server.sandbox.tree import Tree
 
 T = TypeVar("T")
+_KERNELS_COUNTS = "/proc/vmstat"
 
 
 class Workplace:
@@ -27,6 +30,7 @@ class Workplace:
         self._key, self._leased_cwd = container.cache_key, container.blueprint.cwd
         self._failed_pings = pool.health.failed_pings
         self._times_full = pool.disk.times_full
+        self._oom_kills = self._unattributed_oom_kills()
         self.sandbox: Sandbox = container.sandbox
         self.cwd = posixpath.normpath(posixpath.join(self._leased_cwd, cwd))
         self.env = env
@@ -57,12 +61,20 @@ class Workplace:
         await self.sandbox.prove_alive()
         if self._pool.disk.times_full != self._times_full:
             raise ContainerLost("the node's disk was full during the run")
+        if self._unattributed_oom_kills() != self._oom_kills:
+            raise ContainerLost("the node ran out of memory during the run")
 
     async def vouch_for_a_timeout(self) -> None:
         """Raises if a fault of ours may have made the script slow."""
         await self._pool.health.check()
         if self._pool.health.failed_pings != self._failed_pings:
             raise OutcomeUnknown("the script may have been held up by the engine")
+
+    def _unattributed_oom_kills(self) -> list[str]:
+        """With no cgroup of its own, a container is not told that it lost a process."""
+        if Ability.MEMORY_LIMIT in self._pool.runtime.abilities:
+            return []
+        return re.findall(r"\boom_kill \d+", Path(_KERNELS_COUNTS).read_text())
 
 
 Work = Callable[[Workplace], Awaitable[T]]

@@ -13,6 +13,7 @@ import structlog
 import tenacity
 
 from pool_protocol.errors import BadRequest, ImageNotFound, PoolFull, RegistryUnavailable
+from pool_protocol.fields import ARCHIVE
 from pool_protocol.task import BUILT, Build
 from pool_server import metrics
 from pool_server.background import Background, Shared
@@ -225,6 +226,9 @@ class Images:
     async def _own(self, name: str, image: ImageInfo, below: ImageInfo | None = None) -> None:
         size = await self._engine.size_on_disk(image)
         size -= await self._engine.size_on_disk(below) if below else 0
+        if name.startswith(ARCHIVE) and (old := self._owned.get(name)) and old.id != image.id:
+            self._owned[old.id] = old  # The archive was written anew, and this has no other name.
+            await self._save(old.id)
         self._owned[name] = _Owned(image.id, max(0, size), time.time())
         await self._save(name)
 

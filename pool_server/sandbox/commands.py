@@ -19,7 +19,14 @@ from pool_server.sandbox.login import (
 )
 from pool_server.sandbox.output import Capture, Sink, share_limit
 from pool_server.sandbox.programs import program
-from pool_server.sandbox.sandbox import OutOfDisk, Sandbox, StaleLogin, Wrecked, WreckedByMemory
+from pool_server.sandbox.sandbox import (
+    FolderGone,
+    OutOfDisk,
+    Sandbox,
+    StaleLogin,
+    Wrecked,
+    WreckedByMemory,
+)
 from pool_server.sandbox.sessions import in_shell
 
 CANNOT_RUN = 126
@@ -55,7 +62,12 @@ async def execute(
     stdout, stderr = Capture(limit), Capture(limit)
     began, oom_kills = time.monotonic(), sandbox.oom_kills
     try:
-        ending = await run_logged_in(sandbox, job, stdout, stderr)
+        try:
+            ending = await run_logged_in(sandbox, job, stdout, stderr)
+        except FolderGone:
+            if not request.shell:  # A shell goes on to a folder of its own.
+                raise
+            ending = await run_logged_in(sandbox, replace(job, cwd="/"), stdout, stderr)
     except WreckedByMemory:
         raise
     except Wrecked as wreck:

@@ -51,6 +51,10 @@ class Wrecked(ContainerLost):
     """What ran in the container has ended it, or broken it. Its files may still be there."""
 
 
+class FolderGone(Wrecked):
+    """The agent has removed the folder that a job was to start in."""
+
+
 class WreckedByMemory(Wrecked, OutOfMemory):
     pass
 
@@ -223,7 +227,7 @@ class Sandbox:
                     self._unfinished -= 1
                     self._put_back(job.user, channel)
                     if str(refusal) == "cwd" and job.cwd in self._entered:
-                        raise Wrecked(f"the folder {job.cwd} is gone") from None
+                        raise FolderGone(f"the folder {job.cwd} is gone") from None
                     raise _explain(str(refusal), job) from None
                 except Broken as broken:
                     self._drop(channel)

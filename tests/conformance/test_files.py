@@ -128,6 +128,14 @@ def test_files_and_programs_show_in_the_timeline(pool, common_box):
     ]
 
 
+def test_an_uploaded_folder_goes_through_a_link_to_a_folder(common_box, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/tool").touch()
+    sh(common_box, "mkdir -p /tmp/linked/real; ln -s real /tmp/linked/bin")
+    common_box.upload_folder(tmp_path, "/tmp/linked")
+    assert sh(common_box, "ls /tmp/linked/real") == "tool\n"
+
+
 def test_a_lease_can_have_the_images_own_folder_and_user_and_still_no_future(pool, derive):
     with pool.lease(derive("own-folder", OWN_FOLDER), cwd=IMAGES_FOLDER) as box:
         box.write_file("note", "")

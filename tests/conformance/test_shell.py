@@ -86,7 +86,15 @@ def test_nothing_runs_in_another_folder_than_the_shells(shell):
     result = shell.exec("echo ran >&2")
     assert result.returncode == 1
     assert result.output.startswith("[swe-pool: nothing ran, since /tmp/going is gone")
+    assert "The shell is in /testbed]" in result.output
     assert shell.exec("pwd").output == "/testbed\n"
+
+
+def test_a_shell_outlives_its_first_folder_and_needs_no_block(box):
+    box.exec("mkdir /tmp/first")
+    shell = box.shell(cwd="/tmp/first")
+    shell.exec("cd /etc; rmdir /tmp/first")
+    assert shell.exec("pwd").output == "/etc\n"
 
 
 async def test_cancelling_a_command_kills_its_tree_and_no_other(server, box):

@@ -72,7 +72,8 @@ def test_the_operators_proxies_and_indexes_are_read_from_the_usual_variables():
 def test_kubernetes_closes_the_same_ranges_as_docker():
     text = Path(ROOT, "deploy/kubernetes/network-policies.yaml").read_text()
     policies = {each["metadata"]["name"]: each["spec"] for each in yaml.safe_load_all(text)}
-    blocks = [peer["ipBlock"] for peer in policies["swe-pool-public"]["egress"][0]["to"]]
+    rules = (policies[name]["egress"][0] for name in ("swe-pool-public", "swe-pool-public-ipv6"))
+    blocks = [peer["ipBlock"] for rule in rules for peer in rule["to"]]
     closed = [ipaddress.ip_network(each) for block in blocks for each in block["except"]]
     assert closed == list(PRIVATE)
     assert "egress" not in policies["swe-pool-no-network"]

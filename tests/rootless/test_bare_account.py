@@ -1,17 +1,20 @@
 """With no subordinate ids, no cgroup and no /dev/net/tun, and with no Docker to choose."""
 
+import itertools
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pool_client import BadRequest, SyncPool
+from pool_client import BadRequest, EngineUnavailable, SyncPool
 from pool_server.runtime.choice import choose
 from tests.conformance.shell import sh
 from tests.conformance.test_images import UNUSUAL
 from tests.support import images
 from tests.support.pools import PoolExited, clean_environment
+from tests.support.waiting import wait_until
 
 SWE_POOL = [sys.executable, "-c", "from pool_cli.main import main; main()"]
 UNCHOSEN = {"SWE_POOL_RUNTIME": ""}
@@ -80,6 +83,25 @@ def test_a_request_for_what_cannot_be_had_is_refused(pool, image, asked, said):
 def test_a_flag_for_what_cannot_be_had_is_refused(bare_account):
     with pytest.raises(PoolExited, match=r"--memory: .* cannot limit"):
         bare_account.pool("--memory", "1g").__enter__()
+    with pytest.raises(PoolExited, match="cannot open /dev/net/tun"):
+        bare_account.pool("--network", "public").__enter__()
+
+
+def test_a_failure_while_the_node_runs_out_of_memory_is_no_verdict(bare_account, image):
+    (counts := bare_account.home / "vmstat").write_text("oom_kill 0\n")
+    constants = {"pool_server.grading.source._KERNELS_COUNTS": str(counts)}
+    with (
+        bare_account.pool("--eval-network", "none", constants=constants) as server,
+        ThreadPoolExecutor() as threads,
+    ):
+        evaluate = SyncPool(server.url, patience=0).evaluate
+        grading = threads.submit(
+            evaluate, "", "sleep 1; false", image=image, allow_empty_patch=True
+        )
+        kills = itertools.count(1)
+        wait_until(lambda: counts.write_text(f"oom_kill {next(kills)}\n") and grading.done())
+    with pytest.raises(EngineUnavailable, match="ran out of memory"):
+        grading.result()
 
 
 def test_the_one_user_is_the_images_and_a_second_is_refused(bare_account, pool):

@@ -47,6 +47,7 @@ def test_a_lease_sees_nothing_of_the_host_or_of_another_lease(account, server, p
         "find /sys/fs/cgroup -name memory.max -o -name memory.limit_in_bytes"
         " | xargs sh -c 'echo 1g >$0'",
         "touch /dev/.swe-pool/file",
+        "touch /dev/nul",
     ],
 )
 def test_root_inside_has_no_power_over_its_confines(pool, image, command):

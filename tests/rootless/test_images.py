@@ -59,6 +59,18 @@ def test_a_rewritten_archive_is_loaded_anew_and_shares_its_layers(account, pool,
     assert len(layers(account) - before) == 1
 
 
+def test_the_image_of_a_rewritten_archive_is_evicted():
+    with Account() as account, account.pool("--disk-budget", "1m") as server:
+        pool, moving = SyncPool(server.url), account.archives / "moving.tar"
+        old, new = map(account.provide, (images.slim(), images.derive("replacing", REPLACING)))
+        moving.hardlink_to(old.partition(":")[2])
+        with pool.lease(f"docker-archive:{moving}", hide_future=False):
+            moving.unlink()
+            moving.hardlink_to(new.partition(":")[2])
+            pool.prewarm(f"docker-archive:{moving}", 0)
+        wait_until(lambda: not layers(account))
+
+
 @pytest.fixture(scope="module")
 def registry(image, tmp_path_factory):
     """It has `library/slim`, for those who know `LOGIN`."""

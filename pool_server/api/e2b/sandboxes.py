@@ -84,6 +84,7 @@ def _lease_options(request: web.Request, asked: _NewSandbox) -> dict[str, Any]:
     if template == "base":  # The SDK's default. slime leaves it, and names the image in metadata.
         template = asked.metadata.get("image") or in_url.get("image") or template
     in_url.pop("image", None)
+    asked_hosts = () if in_url.get("network") == NONE else rules.allow
     return {
         "cwd": IMAGES_FOLDER,
         "run": "e2b",
@@ -92,7 +93,7 @@ def _lease_options(request: web.Request, asked: _NewSandbox) -> dict[str, Any]:
         **asked.options,
         **in_url,
         "network": in_url.get("network", PUBLIC) if rules.internet else NONE,
-        "allow": [*in_url.get("allow", ()), *rules.allow] or None,
+        "allow": [*in_url.get("allow", ()), *asked_hosts] or None,
         "env": asked.env_vars or None,
         "lifetime": asked.timeout,
         "labels": {**asked.metadata, _TEMPLATE: asked.template},

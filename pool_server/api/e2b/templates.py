@@ -113,7 +113,7 @@ async def start_build(request: web.Request, _: Pool) -> web.Response:
 async def build_status(request: web.Request, pool: Pool) -> web.Response:
     build, templates = _Build.of(request), request.app[TEMPLATES]
     if build.name not in templates:
-        raise ImageNotFound("the server has restarted since this build began: build it again")
+        raise ImageNotFound("another process took this build, or the server has restarted since")
     reply: dict[str, Any] = {"status": "ready"}
     try:
         async with asyncio.timeout(_POLL_SECONDS):  # The pull goes on without us.

@@ -91,6 +91,8 @@ class Host:
         """Runs a program as the owner of all that is in the folder, with mounts of its own."""
         # Files are unpacked for one mapping of ids, and are of no use under the other.
         self.folder = _private(folder) / ("one-id" if self.why_one_id else "many-ids")
+        self.folder.mkdir(exist_ok=True)
+        self.folder.chmod(0o700)
         self.trash = self.folder / "trash"
         self.trash.mkdir(parents=True, exist_ok=True)
         self._sweeping = asyncio.Lock()
@@ -156,7 +158,8 @@ def _private(folder: Path) -> Path:
         folder = folder.resolve()
         if set(str(folder)) & set(",:+@[]"):  # They divide the options of mount and skopeo.
             raise EngineUnavailable(f"{folder} has one of , : + @ [ ] in its path. {cure}")
-        folder.chmod(0o700)
+        if folder.stat().st_mode & 0o022:
+            raise EngineUnavailable(f"other users may write to {folder}. {cure}, such as one in it")
     except OSError as error:
         raise EngineUnavailable(f"cannot use {folder} ({error.strerror}). {cure}") from None
     return folder

@@ -113,7 +113,7 @@ class RootlessImages(ImageStore):
             if (image := await in_thread(self.find, name)) is None:
                 return True
             names = [each for _, each in await in_thread(self._named) if each == image.id]
-            if len(names) <= 1 and not await self._delete(image):
+            if len(names) <= (0 if _ID.fullmatch(name) else 1) and not await self._delete(image):
                 return False
             await in_thread(lambda: self._entry(name).unlink(missing_ok=True))
         await self._host.sweep()

@@ -144,6 +144,7 @@ class Launcher:
                 shown.append((Path(path).name, path))
         for source, target in shown:
             yield from ("--ro-bind", source, target)
+        yield from ("--remount-ro", "/dev")  # It is memory, and has no size of its own.
 
 
 def _lay_out(container: Container) -> None:

@@ -28,7 +28,7 @@ __shell_describe() {
     for ((__shell_each = ${#DIRSTACK[@]} - 1; __shell_each > 0; __shell_each--)); do
         builtin printf 'builtin pushd -n %q\n' "${DIRSTACK[__shell_each]}"
     done
-    builtin printf 'builtin cd -- %q || __shell_gone=%q\n' "$PWD" "$PWD"
+    builtin printf 'builtin cd -- %q || { __shell_gone=%q; builtin cd .; }\n' "$PWD" "$PWD"
     builtin alias -p
     # Each bash has its own of these.
     builtin unset -v __shell_{file,slot,command,each,gone} BASH_{ALIASES,ARGV0,CMDS,COMMAND} \

@@ -123,7 +123,7 @@ def test_the_network_is_no_wider_than_asked_for(server, plain_image, monkeypatch
                 sandbox.update_network({"allow_out": [address], "deny_out": ["0.0.0.0/0"]})
 
         point_e2b_at(monkeypatch, server.url, options=f"/network=none/allow={address}%2F32:8001")
-        with Sandbox.create(plain_image) as sandbox:
+        with Sandbox.create(plain_image, network={"allow_out": [address]}) as sandbox:
             assert reached(sandbox) == [8001]
             sandbox.update_network({"allow_internet_access": False})
             assert reached(sandbox) == []
