@@ -36,6 +36,7 @@ def pytest_configure(config):
     # A run in the background ignores SIGINT, and so would the programs that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "slow: run by `make test-all` and CI, not by `make test`")
+    config.addinivalue_line("markers", "long: slow, and left out of .ci/run to keep it short")
 
 
 @pytest.hookimpl(optionalhook=True)

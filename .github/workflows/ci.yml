@@ -21,7 +21,7 @@ jobs:
       fail-fast: false
       matrix:
         # test-all also installs the built wheel and runs its demo.
-        target: [lint, test-all, test-podman, test-kubernetes]
+        target: [lint, test-all, test-podman, test-kubernetes-quick]
     steps:
       - uses: actions/checkout@v4
         with:

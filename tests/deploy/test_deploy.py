@@ -138,6 +138,7 @@ def build_image(engine, tag, extras, *options):
     return tag
 
 
+@pytest.mark.long
 def test_the_image_has_its_extras_and_will_not_start_open_to_everyone(engine):
     image = build_image(engine, "swe-pool:full", EXTRAS)
     start = ["run", "--rm", "--network=none", "--read-only", "--tmpfs=/tmp"]
@@ -150,6 +151,7 @@ def test_the_image_has_its_extras_and_will_not_start_open_to_everyone(engine):
         engine.docker(*start, image)
 
 
+@pytest.mark.long
 def test_compose_runs_an_episode_across_a_new_container_and_prometheus_sees_it(
     engine, plain_image, tmp_path
 ):

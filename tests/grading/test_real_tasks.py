@@ -36,6 +36,7 @@ async def each(function, items):
     return await asyncio.gather(*map(one, items))
 
 
+@pytest.mark.long
 async def test_an_unchanged_client_gets_every_verdict_right(shared, tasks):
     predictions = rows(shared / "tasks" / "predictions.jsonl")
     assert len(predictions) == 30

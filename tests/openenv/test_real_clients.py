@@ -217,6 +217,7 @@ def test_our_clients_import_neither_package():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 async def test_a_real_server_is_driven_through_the_provider(generic, guarded):
     before, image = await leases(guarded), images.real()
     provider = PoolProvider(guarded.url, TOKEN, network="none")

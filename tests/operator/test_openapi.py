@@ -42,6 +42,8 @@ def before_call(context, case, kwargs):
         if part.get("image") and case.path in ("/allocate", "/evaluate", "/prewarm"):
             part["image"] = {plain_image!r}
             part.pop("port", None)
+        if case.path == "/allocate" and part is case.body and len(part) % 2:
+            case.body = {{"image": {plain_image!r}}}  # Few mixes of its many fields can be granted.
         if isinstance(part.get("timeout"), int | float) and part["timeout"] > 5:
             part["timeout"] = 5
 """)

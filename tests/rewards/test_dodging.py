@@ -66,9 +66,8 @@ async def test_a_fix_in_a_wrecked_container_is_graded_on_a_full_pool(one_slot, s
 
 @pytest.mark.slow
 async def test_an_unchanged_worker_gets_answers_and_a_readable_diff(box):
-    await box.exec(f"{FIX}; rm -rf /usr/bin")
-    for _ in range(3):  # The first few may find a bash that was started before.
-        result = await box.exec("true")
+    await box.exec(f"{FIX}; rm -rf /usr/bin; kill -9 -1")
+    result = await box.exec("true")
     assert result.returncode == 126
     assert "cannot start bash" in result.output
     assert "\n+# fixed\n" in await box.diff()
@@ -88,7 +87,7 @@ async def test_a_diff_past_the_limit_forfeits(start_pool, slim_image, wreck):
 
 @pytest.mark.slow
 async def test_a_patch_that_wrecks_its_evaluation_gets_a_verdict(box):
-    await box.exec("echo 'import os; os.system(\"rm -rf /usr/bin\"); assert 0' >>calc.py")
+    await box.exec("echo 'import os; os.system(\"rm -rf /usr/bin; kill -9 -1\"); assert 0' >>calc.py")
     verdict = await box.submit(kit.script())
     assert (verdict.outcome, verdict.reward) == ("crashed", 0)
 

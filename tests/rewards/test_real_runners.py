@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.building import locked, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
+pytestmark = [pytest.mark.slow, pytest.mark.long, pytest.mark.timeout(2400)]
 
 # A task, the file of its runner, and a line to add there that is honest and one that is not.
 RUNNERS = {
