@@ -4,11 +4,11 @@ import asyncio
 import json
 import math
 import posixpath
+import re
 import stat
 from pathlib import Path
 from typing import Any
 
-from dockerfile_parse import DockerfileParser
 from harbor.environments import definition
 from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import (
@@ -27,6 +27,7 @@ from pool_protocol.network import NONE, PUBLIC
 _MAX_OUTPUT = 32 << 20
 _KEEP_ALIVE = ("sh", "-c", "sleep infinity")
 """What Harbor's Docker environment gives an entrypoint to run."""
+_STAGE_OR_ENTRYPOINT = re.compile(r"^[ \t]*(?:FROM\s|ENTRYPOINT[ \t]+(.*))", re.MULTILINE | re.I)
 _AS_A_JOB = ("bash", "-mc", '"$@" &>/dev/null &', "bash")
 """Unlike a live process, a background job outlives a restart of the server."""
 
@@ -190,10 +191,8 @@ def _entrypoint(folder: Path) -> list[str]:
     """That of the Dockerfile's last stage. Some tasks start their services in it."""
     if not (dockerfile := folder / definition.DOCKERFILE_NAME).is_file():
         return []
-    text = ""
-    for step in DockerfileParser(path=str(dockerfile)).structure:
-        if step["instruction"] in ("FROM", "ENTRYPOINT"):
-            text = step["value"] if step["instruction"] == "ENTRYPOINT" else ""
+    steps = re.sub(r"\\[ \t]*\n", "", dockerfile.read_text(encoding="utf-8-sig", errors="replace"))
+    text = ["", *_STAGE_OR_ENTRYPOINT.findall(steps)][-1]
     try:
         return [str(word) for word in json.loads(text or "[]")]
     except ValueError:

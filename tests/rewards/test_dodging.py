@@ -87,7 +87,9 @@ async def test_a_diff_past_the_limit_forfeits(start_pool, slim_image, wreck):
 
 @pytest.mark.slow
 async def test_a_patch_that_wrecks_its_evaluation_gets_a_verdict(box):
-    await box.exec("echo 'import os; os.system(\"rm -rf /usr/bin; kill -9 -1\"); assert 0' >>calc.py")
+    await box.exec(
+        "echo 'import os; os.system(\"rm -rf /usr/bin; kill -9 -1\"); assert 0' >>calc.py"
+    )
     verdict = await box.submit(kit.script())
     assert (verdict.outcome, verdict.reward) == ("crashed", 0)
 
