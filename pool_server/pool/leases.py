@@ -10,7 +10,14 @@ from dataclasses import dataclass, field
 import structlog
 from pydantic import TypeAdapter
 
-from pool_protocol.errors import BadRequest, ContainerLost, LeaseExpired, LeaseNotFound, PoolError
+from pool_protocol.errors import (
+    BadRequest,
+    ContainerLost,
+    LeaseExpired,
+    LeaseNotFound,
+    OutcomeUnknown,
+    PoolError,
+)
 from pool_server import metrics
 from pool_server.background import Background
 from pool_server.pool.blueprint import Blueprint
@@ -188,6 +195,10 @@ class Leases:
             if lease.container is container:
                 self.lose(lease, error)
             raise (self.why_gone(lease_id) if lease.terms.ended else error) from None
+        except OutcomeUnknown:
+            if lease.terms.phase is Phase.EXPIRED:  # That is what broke the connection.
+                raise self.why_gone(lease_id) from None
+            raise
         finally:
             lease.callers.remove(waits)
             if waits():

@@ -35,7 +35,7 @@ def test_variables_and_functions_are_those_of_a_new_login_shell(conda_box):
         "env | grep -v -e ^_= -e ^SHLVL= -e ^PATH= | sort; declare -f; umask; echo $- $SHELLOPTS"
     )
     # The first process has the container's own environment, untouched by any profile.
-    afresh = 'mapfile -d \'\' first </proc/1/environ; env -i "${first[@]}" bash -lc "$(cat)"'
+    afresh = 'mapfile -d \'\' first </proc/1/environ; env -i HOME=~ "${first[@]}" bash -lc "$(cat)"'
     assert sh(conda_box, describe) == sh(conda_box, afresh, stdin=describe)
 
 

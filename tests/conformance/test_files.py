@@ -146,7 +146,7 @@ def test_a_lease_can_have_the_images_own_folder_and_user_and_still_no_future(poo
 
 def test_an_image_needs_neither_a_repository_nor_git(pool, derive):
     with pool.lease(derive("bare", "RUN rm -r /testbed /usr/bin/git"), cwd=IMAGES_FOLDER) as box:
-        assert sh(box, ["pwd"]) == sh(box, "readlink /proc/1/cwd")
+        assert sh(box, ["pwd"]) == "/testbed\n"  # The image's WORKDIR, made anew.
 
 
 @pytest.mark.slow

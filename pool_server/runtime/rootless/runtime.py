@@ -194,7 +194,7 @@ class RootlessRuntime:
             start = f"exec -- {shlex.join(argv)}"
         home, workdir = shlex.quote(user.home), shlex.quote(image.workdir or "/")
         prepare = f"export HOME=${{HOME:-{home}}}; umask 022; cd -- {workdir} 2>/dev/null"
-        return os.fsencode(f"{prepare}; unset OLDPWD; {start}")
+        return os.fsencode(f"{prepare}; unset OLDPWD; SHLVL=0; {start}")
 
 
 make = RootlessRuntime

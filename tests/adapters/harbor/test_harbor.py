@@ -80,7 +80,7 @@ def test_the_oracle_scores_1_and_nop_0(server, slim_image, tmp_path):
     later = "git commit -qm later --allow-empty && git tag later && git reset -q --hard HEAD~"
     history = f"{base}WORKDIR /testbed\nENV EMAIL=a@b.test GIT_AUTHOR_NAME=a GIT_COMMITTER_NAME=a\n"
     history += f"RUN {later}\n"
-    has_it = "[ -e /done ] && git rev-parse later"
+    has_it = "[ -e /done ] && git rev-parse later >&2"
     scripted(tasks / "hidden", "touch /done", has_it.replace("git", "! git"), OFFLINE, history)
     scripted(tasks / "about-git", "git merge later && touch /done", has_it, OFFLINE, history)
     names = [each.name for each in tasks.iterdir()]
