@@ -122,7 +122,7 @@ def test_a_patch_that_needs_a_three_way_merge_applies(pool, derive):
     )
     edit = "'22s/same/mine/' list"
     with pool.lease(image) as judge:
-        earlier = "git clone --quiet --no-hardlinks . /tmp/earlier; cd /tmp/earlier; git checkout --quiet HEAD~"
+        earlier = "git clone -q --no-hardlinks . /tmp/old; cd /tmp/old; git checkout -q HEAD~"
         patch = sh(judge, f"set -e; {earlier}; sed -i {edit}; git diff")
         expected = sh(judge, f"sed {edit}")
         assert judge.exec("git apply --check", stdin=patch).returncode != 0

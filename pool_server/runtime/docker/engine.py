@@ -69,6 +69,7 @@ class Facts:
     containerd_store: bool
     cores: int
     has_cpusets: bool
+    is_podman: bool
 
 
 class Engine:
@@ -108,6 +109,7 @@ class Engine:
                 containerd_store="io.containerd.snapshotter" in str(info.get("DriverStatus")),
                 cores=info["NCPU"],
                 has_cpusets=bool(info.get("CPUSet")),
+                is_podman="BuildahVersion" in info,
             )
         return facts
 

@@ -54,6 +54,11 @@ class DockerRuntime:
         filtered = spec.network == PUBLIC or spec.allow or spec.may_open
         rules = await self._firewall.plan(spec) if filtered else None
         config = self._config(name, spec, main, rules)
+        # One `fallocate` takes a whole disk sooner than any watch could see it. Podman, given one
+        # limit, drops the operator's `default_ulimits`, without which containers may not start.
+        if spec.disk and not (await self._engine.facts()).is_podman:
+            longest_file = {"Name": "fsize", "Soft": spec.disk, "Hard": spec.disk}
+            config["HostConfig"]["Ulimits"] = [longest_file]
         # A filtered container starts on no network, since even its bash may be an agent's work.
         # Only Docker lets it leave `none` later, and only Podman lets it start with none named.
         if rules:
@@ -202,9 +207,6 @@ class DockerRuntime:
                 "CpuPeriod": CPU_PERIOD,
                 "CpuQuota": int(spec.cpus * CPU_PERIOD),
                 "PidsLimit": self._settings.pids_limit,
-                # One `fallocate` takes a whole disk sooner than any watch could see it.
-                "Ulimits": [{"Name": "fsize", "Soft": spec.disk, "Hard": spec.disk}]
-                * (spec.disk > 0),
                 "CapAdd": self._cap_add,
                 # With raw sockets a container could pose as another address.
                 "CapDrop": [] if "NET_RAW" in self._cap_add else ["NET_RAW"],

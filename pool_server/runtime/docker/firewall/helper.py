@@ -73,8 +73,8 @@ class Helper:
 
     async def _start(self) -> Hijacked:
         self._hang_up()
-        info, version = await self._engine.call(Lane.QUICK, lambda api: (api.info(), api.version()))
-        self.on_podman = any("Podman" in part["Name"] for part in version.get("Components", ()))
+        info = await self._engine.call(Lane.QUICK, lambda api: api.info())
+        self.on_podman = (await self._engine.facts()).is_podman
         runtime = self._oci_runtime or info["DefaultRuntime"]
         program = posixpath.basename((info.get("Runtimes") or {}).get(runtime, {}).get("path", ""))
         if not {runtime, program} & ON_THE_HOSTS_KERNEL:
