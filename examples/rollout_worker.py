@@ -14,7 +14,7 @@ import uuid
 import aiohttp
 from tenacity import retry, stop_after_attempt, wait_random_exponential
 
-from pool_client import BadRequest, Pool, PoolError
+from pool_client import BadRequest, ContainerLost, Pool, PoolError
 from pool_client.tasks import TaskSet
 
 GROUP_SIZE, GROUPS_AT_ONCE, MAX_TURNS, TRIES = 8, 4, 50, 4
@@ -40,7 +40,7 @@ async def ask(http, model, messages):
 
 async def episode(pool, http, model, task, tags):
     messages = [{"role": "user", "content": f"{PROMPT}\n\n{task.problem_statement}"}]
-    async with pool.lease(task=task, instance_id=task.instance_id, **tags) as box:
+    async with pool.lease(task=task, **tags) as box:
         for _ in range(MAX_TURNS):
             text = await ask(http, model, messages)
             messages += [{"role": "assistant", "content": text}] if text else []
@@ -51,6 +51,8 @@ async def episode(pool, http, model, task, tags):
                 seen = f"Exit status {result.returncode}\n{result.output}"
             except BadRequest as error:  # The agent's mistake must not earn it a second episode.
                 seen = str(error)
+            except ContainerLost:  # If the agent did not cause it, submit raises too.
+                break
             messages.append({"role": "user", "content": seen})
         verdict = await box.submit(task=task)
     told = {"outcome": verdict.outcome, "lease_id": box.lease_id, "messages": messages}

@@ -12,9 +12,10 @@ import asyncio
 import json
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from statistics import fmean
 
-from pool_client import Box, Pool, PoolError
+from pool_client import Box, ContainerLost, Pool, PoolError
 from pool_client.tasks import Task, TaskError, TaskSet
 
 GROUP_SIZE = 4
@@ -33,8 +34,9 @@ async def toy_policy(box: Box, task: Task, sample: int) -> None:
 async def rollout(pool: Pool, task: Task, policy: Policy, sample: int) -> float | None:
     """The sample's reward, or None where the pool could not tell."""
     try:
-        async with pool.lease(task.image, instance_id=task.instance_id) as box:
-            await policy(box, task, sample)
+        async with pool.lease(task=task) as box:
+            with suppress(ContainerLost):  # If the agent did not cause it, submit raises too.
+                await policy(box, task, sample)
             verdict = await box.submit(task=task)
     except PoolError as error:
         print(f"left out {task.instance_id} #{sample}: {error.code}: {error}", file=sys.stderr)

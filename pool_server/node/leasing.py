@@ -191,7 +191,7 @@ class Leasing:
             evaluation_blueprint=plan.evaluation_blueprint,
             ttl=request.ttl or (min(usual, _KEPT_ALIVE_TTL) if request.kept_alive else usual),
             lifetime=request.lifetime,
-            instance_id=request.instance_id or "",
+            instance_id=request.instance_id or request.task_id,
             run=request.run or "",
             group=request.group or "",
             labels=request.labels or {},
