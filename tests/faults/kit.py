@@ -85,7 +85,7 @@ class Census:
         self._alive = set(server.containers())
         self._client = server.docker()
         ours = {"label": f"{POOL_LABEL}={server.name}", "event": ["create", "destroy"]}
-        self._events = self._client.api.events(filters=ours, decode=True)
+        self._events = self._client.api.events(filters=ours | {"type": "container"}, decode=True)
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self):

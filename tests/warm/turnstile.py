@@ -15,6 +15,12 @@ THROTTLED = json.dumps({"errors": [{"code": "TOOMANYREQUESTS", "message": "slow 
 
 
 class Turnstile(BaseHTTPRequestHandler):
+    def handle(self):
+        if self.rfile.peek(1).startswith(b"\x16"):  # containerd tries TLS until it is told no.
+            self.wfile.write(b"HTTP/1.0 400 Bad Request\r\n\r\n")
+        else:
+            super().handle()
+
     def do_GET(self):
         folder = Path(sys.argv[3])
         if self.path.endswith("/manifests/latest"):
