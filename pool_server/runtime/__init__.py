@@ -22,6 +22,10 @@ STDOUT, STDERR = 1, 2
 _FEW_INODES = 1000
 
 
+class Trapped(Exception):
+    """Something in a container's files keeps the engine from starting a process there."""
+
+
 class Ability(Enum):
     """What only some runtimes can do. Each value ends the sentence "this runtime cannot"."""
 

@@ -24,7 +24,7 @@ from pool_protocol.errors import (
     PoolError,
     PoolFull,
 )
-from pool_server.runtime import Runtime
+from pool_server.runtime import Runtime, Trapped
 from pool_server.sandbox.channel import KILLED, Broken, Channel, Ending, Refused
 from pool_server.sandbox.jobs import Job
 from pool_server.sandbox.output import Capture, Sink
@@ -387,6 +387,8 @@ class Sandbox:
                 await self.check_alive()
                 if broken.silent:
                     break
+            except Trapped as trap:
+                raise self.fault(str(trap)) from None
             except ContainerLost:
                 await self.check_alive()  # It knows why.
             else:

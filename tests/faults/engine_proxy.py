@@ -1,5 +1,6 @@
 """A socket in front of a private engine that holds back one create."""
 
+import re
 import selectors
 import socket
 import socketserver
@@ -8,7 +9,7 @@ from contextlib import suppress
 
 
 class LateCreate:
-    """The first create reaches the engine only on `deliver()`, and its caller never hears back.
+    """The first lease's create reaches the engine only on `deliver()`, and its caller is not told.
 
     With `hang_up` the caller fails at once, as it would at the end of its time limit.
     """
@@ -48,7 +49,9 @@ class LateCreate:
                 for key, _ in selector.select():
                     if not (data := key.fileobj.recv(1 << 16)):
                         return
-                    if not self._held and b"/containers/create" in data[:64]:
+                    if not self._held and re.search(
+                        rb"/create\?name=swe-pool-[0-9a-f]{16} ", data[:99]
+                    ):
                         self._hold(client, data)
                         return
                     key.data.sendall(data)

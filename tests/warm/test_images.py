@@ -67,7 +67,7 @@ def asked_for(folder):
 
 def held(engine):
     names = engine.docker("images", "--format", "{{.Repository}}").split()
-    return "".join(sorted(name.rpartition("/")[2] for name in names))
+    return "".join(sorted(name.rpartition("/")[2] for name in names if "helper" not in name))
 
 
 async def test_one_pull_serves_all_who_wait_and_pulls_are_bounded(own_pool, engine, folder):

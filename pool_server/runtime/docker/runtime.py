@@ -164,6 +164,9 @@ class DockerRuntime:
             if refusal.http_status == 404 or refusal.mentions("not running", "state improper"):
                 raise ContainerLost("the container is not running") from refusal
             raise
+        except EngineUnavailable:
+            await users.check_their_files(self._engine, name)
+            raise
         return stream
 
     def copy_folder(self, name: str, folder: str) -> AsyncGenerator[bytes]:
