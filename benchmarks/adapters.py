@@ -9,7 +9,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
+
+import docker
 
 from benchmarks.measure import Comparison, cpu_seconds, show
 from tests.harbor.kit import write_task
@@ -46,7 +49,7 @@ def compose_configuration():
     prefix = ENVIRONMENTS / "compose"
     if not (plugin := prefix / "cli-plugins/docker-compose").exists():
         create = ["micromamba", "create", "--quiet", "--yes", "--prefix", prefix]
-        subprocess.run([*create, "--channel", "conda-forge", "docker-compose"], check=True)
+        subprocess.run([*create, "--channel", "conda-forge", "docker-compose=2.40"], check=True)
         plugin.parent.mkdir()
         plugin.symlink_to(prefix / "bin/docker-compose")
     return str(prefix)
@@ -63,6 +66,7 @@ def compare(framework, image):
                 SWE_ENV_SERVER_URL=server.url,
                 DOCKER_CONFIG=compose_configuration(),
                 HARBOR_TELEMETRY="off",
+                LITELLM_LOCAL_MODEL_COST_MAP="True",
                 COMMAND_TIMES=str(folder / "times"),
                 PYTHONPATH=str(ROOT),
             )
@@ -86,5 +90,9 @@ def main():
     if not all((ENVIRONMENTS / name).exists() for name in ("harbor", "inspect")):
         print("Left out: run `make test-adapters` first.")
         return True
+    with closing(docker.from_env()) as client:
+        if int(client.version()["Version"].partition(".")[0]) < 24:
+            print("Left out: Inspect's own backend needs Docker 24. Name one in DOCKER_HOST.")
+            return True
     show([*compare(harbor, images.plain()), *compare(inspect, images.plain())])
     return True

@@ -35,4 +35,4 @@ backend, count, at_once = sys.argv[1], *map(int, sys.argv[2:])
 samples = [Sample(input="Write the answer.") for _ in range(count)]
 task = Task(samples, solver=scripted(), scorer=by_pytest(), sandbox=(backend, "compose.yaml"))
 (log,) = eval(task, model="none", max_samples=at_once, max_sandboxes=at_once, display="none")
-assert log.results.scores[0].metrics["mean"].value == 1, log.error
+assert log.results and log.results.scores[0].metrics["mean"].value == 1, log.error
