@@ -42,6 +42,17 @@ async def cold_leases(rootless, image):
     return row
 
 
+async def one_command(rootless, image):
+    row = Comparison("one ls, plain image, against the docker command", aim=20)
+    async with rootless.lease(image) as box, docker_cli.container_of(images.plain()) as container:
+        for _ in range(20):
+            await row.baseline.time(docker_cli.execute(container, "ls"))
+            for _ in range(50):
+                await row.pool.time(box.exec("ls"))
+    await settle(rootless, 0)
+    return row
+
+
 async def forks(sides):
     row = Comparison(f"a fork of 100 changed files into {FORKS}, against the Docker runtime", 10)
     for _ in range(5):
@@ -111,6 +122,7 @@ async def run():
                     await (await first_command(*side)).close()
                     await settle(side[0], 0)
                 rows = [await cold_leases(rootless, image), await forks(sides)]
+                rows.append(await one_command(rootless, account.provide(images.plain())))
                 fast, slow = [await cycles_a_second(*side) for side in sides]
         show(rows)
         text = f"\nLease, command, close: {fast:.1f} a second, against {slow:.1f} on Docker"
