@@ -58,6 +58,7 @@ def leftovers(engine, folder):
     return found + list((folder / "tmp").iterdir())
 
 
+@pytest.mark.slow
 def test_the_demo_needs_only_an_engine_and_leaves_nothing(engine, tmp_path):
     with demo(tmp_path, engine.host) as process:
         printed = process.communicate()[0]

@@ -10,6 +10,7 @@ import asyncio
 import inspect
 import re
 import shlex
+from functools import cache
 from urllib.parse import unquote
 
 import pytest
@@ -56,6 +57,7 @@ def tokens(page):
         yield from token.children or ()
 
 
+@cache
 def anchors(page):
     parsed = MarkdownIt().parse(page.read_text())
     titles = [parsed[i + 1].content for i, each in enumerate(parsed) if each.type == "heading_open"]

@@ -24,6 +24,7 @@ async def strict(strict_server):
         yield client
 
 
+@pytest.mark.slow
 async def test_an_agent_can_be_cut_off_while_its_evaluation_is_not(strict, plain_image):
     async with strict.lease(plain_image) as box:
         agent = (await box.exec(INTERFACES)).output

@@ -129,6 +129,7 @@ async def test_a_runtime_that_the_engine_lacks_is_named(engine, start_pool, plai
     assert "absent" in (await Api(server.url).post("/allocate", image=plain_image))["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "env"),
     [

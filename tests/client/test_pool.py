@@ -184,6 +184,7 @@ async def test_the_token_may_be_a_password_and_a_wrong_one_is_refused(server):
         await Pool(server.url, "wrong").status()
 
 
+@pytest.mark.slow
 async def test_the_drop_in_returns_what_workers_expect(server, pool, plain_image, monkeypatch):
     monkeypatch.setenv("SWE_ENV_SERVER_URL", server.url)
     monkeypatch.setenv("SWE_POOL_TOKEN", TOKEN)
@@ -202,6 +203,7 @@ async def test_the_drop_in_returns_what_workers_expect(server, pool, plain_image
         await client.heartbeat(lease)
 
 
+@pytest.mark.slow
 async def test_the_example_worker_earns_its_reward(server, pool, plain_image):
     printed = subprocess.check_output(
         [sys.executable, ROOT / "examples/worker.py", plain_image, "echo 1 | tee new", "cat new"],

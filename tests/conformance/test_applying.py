@@ -98,6 +98,7 @@ def test_a_binary_patch_applies_with_its_last_newlines_trimmed(pool, varied_imag
     assert evaluate_tree(judge, patch.strip())[0] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("patch", [FIX + BINARY_STUB, BINARY_STUB + FIX], ids=["last", "first"])
 def test_a_binary_stub_is_dropped_with_a_warning_and_the_fix_applies(judge, leased, patch):
     tree, verdict = evaluate_tree(judge, patch)
@@ -105,6 +106,7 @@ def test_a_binary_stub_is_dropped_with_a_warning_and_the_fix_applies(judge, leas
     assert any("picture.png" in warning for warning in verdict.warnings)
 
 
+@pytest.mark.slow
 def test_a_patch_that_needs_fuzz_applies_from_a_clean_tree(judge, leased):
     patch = INSERTION + NEW_FILE + NEEDS_FUZZ
     tree, _ = evaluate_tree(judge, patch)
@@ -156,6 +158,7 @@ def test_a_patch_that_was_cut_as_output_is_rejected(judge):
     assert_rejected(judge, f"{FIX}\n{mark}\n{NEW_FILE}", "truncat")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--binary"])
 def test_a_patch_that_carries_the_images_own_uncommitted_work_applies(pool, dirty_image, flags):
     with pool.lease(dirty_image) as box:
@@ -165,6 +168,7 @@ def test_a_patch_that_carries_the_images_own_uncommitted_work_applies(pool, dirt
     assert tree_after(pool, dirty_image, patch) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "history",
     ["true", "git add -A; git commit -qm work; touch .git/index.lock", "rm -rf .git"],

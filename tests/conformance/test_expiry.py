@@ -38,6 +38,7 @@ def test_an_idle_lease_loses_its_container_and_later_calls_say_why(backend, imag
         assert pool.status().total_leases == 0
 
 
+@pytest.mark.slow
 def test_any_call_renews_a_lease_and_one_in_flight_holds_it(server, pool, image):
     """One test, so that the waits overlap."""
 

@@ -62,6 +62,7 @@ def test_a_fix_in_a_submodule_is_graded_and_caches_are_left_out(pool, laid_out):
         assert box.submit("grep fixed lib/lib.py && grep fixed lib/new").resolved
 
 
+@pytest.mark.slow
 def test_root_can_write_where_the_images_user_owns_the_tree(backend, pool, laid_out):
     with pool.lease(laid_out) as box:
         assert sh(box, f"{FIX}; whoami; echo ~") == "agent\n/home/agent\n"
@@ -71,6 +72,7 @@ def test_root_can_write_where_the_images_user_owns_the_tree(backend, pool, laid_
             assert box.submit(MARKED).resolved
 
 
+@pytest.mark.slow
 def test_a_repository_of_roots_is_cleaned_for_another_user_or_refused(backend, pool, derive):
     image = derive(
         "roots-future",
@@ -89,6 +91,7 @@ def test_100_mb_fit_in_shared_memory(common_box):
     sh(common_box, "head -c 100M /dev/zero >/dev/shm/batch && rm /dev/shm/batch")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wreck", WRECKS)
 def test_a_wrecked_container_is_graded_if_its_files_can_be_copied(backend, box, wreck):
     sh(box, FIX)

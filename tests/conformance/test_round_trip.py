@@ -79,11 +79,13 @@ def assert_survives(box, change, judge):
     assert evaluate_tree(judge, patch)[0] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", FILE_CHANGES)
 def test_a_change_of_files_survives_the_round_trip(agent, judge, change):
     assert_survives(agent, FILE_CHANGES[change], judge)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", LEASE_CHANGES)
 def test_a_change_in_a_new_lease_survives_the_round_trip(pool, varied_image, judge, change):
     with pool.lease(varied_image) as box:
@@ -149,6 +151,7 @@ def test_an_idle_agents_diff_is_empty_in_an_image_with_uncommitted_work(pool, di
         assert box.diff() == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wreck", ["true", "git gc --quiet --prune=now", "rm -rf .git"])
 def test_evaluate_keeps_the_images_uncommitted_work(pool, dirty_image, wreck):
     with pool.lease(dirty_image) as box:

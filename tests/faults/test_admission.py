@@ -42,6 +42,7 @@ async def holders(api, ask):
     return (await api.ok("/allocate_group", **ask, count=SLOTS))["leases"]
 
 
+@pytest.mark.slow
 async def test_the_queue_is_served_in_order_with_evaluations_first(api, ask, holders):
     waiting = {}
     for name in ("first", "second", "third__eval", "fourth", "fifth__eval"):
@@ -70,6 +71,7 @@ async def test_pool_full_comes_after_the_wait_and_is_not_stored(api, ask, holder
     await api.ok("/allocate", "full", **ask, wait=0)  # It waits for a removal that has begun.
 
 
+@pytest.mark.slow
 async def test_a_request_for_several_gets_all_or_nothing(api, ask):
     parent = await api.lease(**ask)
     assert await api.code("/allocate_group", **ask, count=2, wait=0.1) == "pool_full"
@@ -84,6 +86,7 @@ async def test_a_request_for_several_gets_all_or_nothing(api, ask):
     assert len((await group)["leases"]) == 2
 
 
+@pytest.mark.slow
 async def test_every_holder_of_a_full_pool_can_submit(small, api, ask, holders):
     queued = api.begin("/allocate_group", **ask, count=SLOTS)
     await api.reaches(waiting=1)
@@ -93,6 +96,7 @@ async def test_every_holder_of_a_full_pool_can_submit(small, api, ask, holders):
     assert (await queued)["ok"]
 
 
+@pytest.mark.slow
 async def test_every_holder_of_a_full_pool_can_be_regraded(small, api, ask, holders):
     queued = api.begin("/allocate", **ask)
     await api.reaches(waiting=1)
@@ -177,6 +181,7 @@ async def test_200_leases_expire_together_and_allocations_still_get_through(
     assert server.metrics()['swe_pool_leases_ended_total{reason="expired"}'] == 200
 
 
+@pytest.mark.slow
 async def test_a_fork_goes_ahead_of_a_group_that_waits_for_its_parents_slot(api, ask, slim_image):
     parent = await api.lease(slim_image, run="held")
     group = api.begin("/allocate_group", **ask, count=SLOTS)

@@ -128,6 +128,7 @@ async def test_with_no_key_a_copy_runs_if_the_first_has_its_caller_or_has_ended(
     assert await api.sh(box.lease_id, GATED) == "3"
 
 
+@pytest.mark.slow
 async def test_replies_past_the_budget_go_and_their_calls_still_never_rerun(
     start_pool, plain_image
 ):

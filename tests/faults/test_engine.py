@@ -58,6 +58,7 @@ async def test_an_engine_restart_loses_containers_and_the_pool_recovers(
     assert server.containers() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["stop", pytest.param("kill", marks=pytest.mark.slow)])
 async def test_with_live_restore_leases_outlive_the_engine_and_the_server_together(
     start_engine, start_pool, plain_image, how
@@ -124,6 +125,7 @@ async def test_a_hung_engine_fails_health_and_is_never_a_timeout_verdict(
     assert len(server.containers()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hang_up", [True, pytest.param(False, marks=pytest.mark.slow)])
 @pytest.mark.timeout(400)
 async def test_a_create_that_fails_but_goes_through_is_found_and_removed(

@@ -87,6 +87,7 @@ async def test_an_evaluation_cut_by_kill_9_is_graded_again_in_a_new_container(
             assert await box.diff() == ""
 
 
+@pytest.mark.slow
 async def test_a_submissions_verdict_is_stored_before_the_end_of_its_lease(start_pool, plain_image):
     """Else a crash between the two would answer the repeat with `lease_not_found`."""
     server = start_pool()
@@ -102,6 +103,7 @@ async def test_a_submissions_verdict_is_stored_before_the_end_of_its_lease(start
         assert await eventually(lambda: db.execute("SELECT replies FROM seen").fetchone()) == (1,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kills", [3, pytest.param(30, marks=pytest.mark.slow)])
 @pytest.mark.timeout(900)
 async def test_kill_9_at_any_moment_loses_no_lease_and_repeats_no_command(

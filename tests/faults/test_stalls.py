@@ -52,6 +52,7 @@ async def test_a_stalled_transfer_or_a_dead_callers_command_lets_the_lease_expir
         writer.close()
 
 
+@pytest.mark.slow
 async def test_unfinished_bodies_take_turns_and_small_calls_go_by(impatient):
     def closed():
         return sum(reader.at_eof() or bool(reader.exception()) for reader, _ in stalled)

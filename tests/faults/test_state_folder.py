@@ -39,6 +39,7 @@ def fill(path):
     assert full.value.errno == errno.ENOSPC
 
 
+@pytest.mark.slow
 async def test_a_deleted_folder_is_written_again_or_else_its_containers_are_removed(
     start_pool, plain_image
 ):
@@ -68,6 +69,7 @@ async def test_a_deleted_folder_is_written_again_or_else_its_containers_are_remo
     assert await api.code("/exec", **body) == "lease_not_found"
 
 
+@pytest.mark.slow
 async def test_a_full_folder_refuses_what_it_cannot_record_and_recovers(
     start_pool, small_disk, plain_image
 ):

@@ -260,6 +260,7 @@ def test_a_hint_that_waits_for_a_slow_removal_does_not_replace_what_fails(tmp_pa
     assert len(creates) == CAP
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [2, pytest.param(12, marks=pytest.mark.slow)])
 @pytest.mark.timeout(900)
 async def test_the_books_balance_after_each_step_on_a_real_engine(start_pool, plain_image, rounds):

@@ -30,6 +30,7 @@ async def caller(gateway):
         await caller.until(total_leases=0)
 
 
+@pytest.mark.slow
 async def test_episodes_over_http_find_room_and_keep_their_node(gateway, caller):
     first = await caller.post("/openenv/reset", "once", task_id="calc-0")
     second = await caller.post("/openenv/reset", task_id="calc-0", session_id="of.another-pool")

@@ -100,6 +100,7 @@ async def test_a_whole_episode_works_and_leaves_records(site, caller, pool, slim
     assert (await caller.get("/activity"))["intervals"]
 
 
+@pytest.mark.slow
 async def test_the_existing_client_works_unchanged(site, caller, shared, slim_image):
     client = runpy.run_path(shared / "clients/swe_env_client.py")["SweEnvClient"](site.twin.url)
     lease_id = (await client.allocate(slim_image, "old"))["lease_id"]
@@ -148,6 +149,7 @@ async def test_a_repeated_key_finds_its_lease_on_a_later_node_through_another_ga
     assert (await twin.post("/close", key="one"))["closed"] == 1
 
 
+@pytest.mark.slow
 async def test_an_evaluation_outlives_its_caller_and_is_joined_on_its_node(site, caller, twin):
     def verdicts():
         return sum(
@@ -173,6 +175,7 @@ async def test_an_evaluation_outlives_its_caller_and_is_joined_on_its_node(site,
     assert verdicts() == before + 1
 
 
+@pytest.mark.slow
 async def test_when_all_are_full_evaluations_go_first_to_whichever_node_has_room(site, caller):
     leases = await fill_the_only_open_node(site, caller)
     waiting = []
@@ -228,6 +231,7 @@ async def test_evaluations_go_on_while_every_node_drains(caller):
     assert (await caller.evaluate())["resolved"]
 
 
+@pytest.mark.slow
 async def test_large_files_and_replies_pass_whole(caller, pool, slim_image, tmp_path):
     content = random.Random(0).randbytes(6 << 20)
     async with pool.lease(slim_image) as box:

@@ -32,6 +32,7 @@ def with_gold(tmp_path, **row):
         return tasks["t"]
 
 
+@pytest.mark.slow
 async def test_a_script_that_passes_with_no_patch_is_tried_once_and_refused(start_pool):
     server = start_pool("--warm-per-image", 0)
     pool, image = Pool(server.url), kit.images.plain()

@@ -70,6 +70,7 @@ def destroy(server, container, how):
             client.api.kill(container)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["removed", "killed"])
 async def test_a_container_lost_under_evaluate_is_replaced_in_its_slot(server, box, how):
     grading = asyncio.create_task(box.evaluate(RIGHT, HELD))
@@ -148,6 +149,7 @@ async def test_an_identical_second_evaluate_joins_the_first(server, box):
     assert second == first
 
 
+@pytest.mark.slow
 async def test_a_different_second_evaluate_waits_and_leaves_the_tree_alone(server, box):
     first, second = await two_evaluations(server, box, WRONG)
     assert (first.outcome, second.outcome) == (Outcome.RESOLVED, Outcome.TESTS_FAILED)
@@ -161,6 +163,7 @@ async def test_tests_killed_for_memory_get_a_second_container(server, grade):
     assert server.metrics()["swe_pool_regrades_total"] == before + 1
 
 
+@pytest.mark.slow
 async def test_a_submission_that_fails_never_leaves_an_empty_diff_behind(pool, plain_image):
     async with pool.lease(plain_image) as box:
         submission = {"lease_id": box.lease_id, "patch": RIGHT, "eval_script": "true"}
@@ -171,6 +174,7 @@ async def test_a_submission_that_fails_never_leaves_an_empty_diff_behind(pool, p
         assert (await box.evaluate(RIGHT, "grep 'b + a' calc.py")).resolved
 
 
+@pytest.mark.slow
 async def test_a_diff_without_its_repository_needs_no_second_slot(pool, plain_image):
     async with pool.lease(plain_image) as box:
         await box.exec("rm -rf .git test_calc.py; echo '# edit' >>calc.py")

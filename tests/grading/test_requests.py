@@ -26,6 +26,7 @@ def server(tmp_path_factory):
         yield found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("patch", "lists", "failed"),
     [
@@ -57,6 +58,7 @@ async def test_with_no_targets_there_is_no_verdict_by_lists(grade, fields):
         await grade(NOOP, kit.script(), **fields)
 
 
+@pytest.mark.slow
 async def test_a_callers_script_makes_up_only_for_a_missing_script(pool):
     verdict = await pool.evaluate(NOOP, kit.script(), instance_id="bare")
     assert verdict.tests.FAIL_TO_PASS.failure == [TEST_SUB]
@@ -71,6 +73,7 @@ async def test_an_unknown_task_is_named(pool):
         await pool.request("POST", "/allocate", {"instance_id": "nothing"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", [True, False], ids=["submit", "evaluate"])
 async def test_an_evaluation_on_a_lease_gets_the_container_that_it_asks_for(box, pool, release):
     script = f"ls /sys/class/net; ({LIMITS}) 2>/dev/null; false"
@@ -112,6 +115,7 @@ async def test_a_drain_of_a_node_that_is_not_there_drains_nothing(pool):
     assert not (await pool.status()).nodes[0].draining
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", [True, False], ids=["submit", "evaluate"])
 async def test_no_late_call_reaches_the_grading_container(box, pool, release):
     gate = kit.Gate()

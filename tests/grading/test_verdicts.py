@@ -57,6 +57,7 @@ AWKWARD_SCRIPTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", AWKWARD_SCRIPTS)
 async def test_an_awkward_script_runs_whole_from_a_file(grade, kind):
     ending = f'test -f "$0" && echo PASSED {TARGET}'
@@ -64,6 +65,7 @@ async def test_an_awkward_script_runs_whole_from_a_file(grade, kind):
     assert verdict.resolved, verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("patch", "resolved"), [(RIGHT, True), (WRONG, False)], ids=["yes", "no"])
 async def test_a_script_with_crlf_line_ends_runs_whole(grade, patch, resolved):
     script = marked(PYTEST, before="if true; then\n:\nfi").replace("\n", "\r\n")
@@ -112,6 +114,7 @@ async def test_a_log_of_100_megabytes_is_graded_whole_while_other_requests_go_on
     assert len(await pool.evaluation_log(verdict.evaluation_id)) > 100_000_000
 
 
+@pytest.mark.slow
 @with_and_without_lists
 async def test_a_script_that_swebench_has_prepared_keeps_its_tests_status(grade, lists, graded_by):
     from swebench.harness.utils import record_test_exit_code
@@ -134,6 +137,7 @@ async def test_a_parser_that_lacks_the_version_is_refused(grade):
         await grade(RIGHT, marked("true"), **lists)
 
 
+@pytest.mark.slow
 async def test_a_log_past_the_limit_is_not_graded_in_part(start_pool, plain_image):
     pool = Pool(start_pool("--max-log", "4k").url)
     script = marked(f"echo PASSED {TARGET}; seq 10000")

@@ -32,6 +32,7 @@ async def test_a_lease_has_only_loopback_and_finds_its_own_name_there(box):
     assert (await box.exec(f"python3 -c '{own}'")).output == "127.0.0.1\n"
 
 
+@pytest.mark.slow
 async def test_public_reaches_the_internet_and_the_operators_index_and_no_more(
     lab, lab_pool, slim_image
 ):

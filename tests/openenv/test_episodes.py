@@ -51,6 +51,7 @@ async def is_closed(server, lease_id):
     return not await is_open(server, lease_id)
 
 
+@pytest.mark.slow
 def test_sessions_are_kept_apart_and_earn_their_own_rewards(api):
     first = post(api, "/reset", task_id="calc-0", session_id=None, seed=None, episode_id="mine")
     second = post(api, "/reset", seed=5)
@@ -249,6 +250,7 @@ async def test_a_submit_that_fails_in_grading_can_be_repeated_on_a_draining_pool
         assert (await Pool(server.url).status()).total_leases == 0
 
 
+@pytest.mark.slow
 async def test_a_full_pool_says_so_and_an_http_episode_ends_with_its_ttl(
     http, start_pool, tmp_path
 ):
@@ -267,6 +269,7 @@ async def test_a_full_pool_says_so_and_an_http_episode_ends_with_its_ttl(
         assert (reply.status_code, reply.json()["code"]) == (410, "lease_expired")
 
 
+@pytest.mark.slow
 async def test_a_stopping_pool_closes_its_sockets_and_ends_their_leases(http, start_pool, tmp_path):
     server = start_pool(*task_flags(tmp_path), "--grace", 600)
     async with http.ws_connect(f"{server.url}/openenv/ws") as socket:

@@ -31,6 +31,7 @@ def options(guarded, plain_image):
     return {"url": guarded.url, "token": TOKEN, "image": plain_image, "cwd": "/testbed"}
 
 
+@pytest.mark.slow
 def test_the_agent_solves_a_task_and_its_submission_resolves(guarded, options):
     from minisweagent.agents.default import DefaultAgent
     from minisweagent.config import get_config_from_spec

@@ -62,6 +62,7 @@ async def leases(server):
     return (await Pool(server.url, TOKEN).status()).total_leases
 
 
+@pytest.mark.slow
 async def test_the_generic_client_earns_one_with_a_fix_and_zero_without(generic, with_password):
     async def play(command):
         async with generic(base_url=with_password, message_timeout_s=600) as env:
@@ -122,6 +123,7 @@ def with_004(load):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("client", "protocol"),
     [(with_001, "session"), (with_002, "flat"), (with_003, "stock"), (with_004, "stock")],
@@ -140,6 +142,7 @@ def test_each_client_runs_two_hosted_episodes_at_once(guarded, small_image, load
         assert [dict(state)["step_count"] for state in states] == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_client_with_no_session_plays_a_task_at_an_episodes_url(guarded, load):
     pool_url = guarded.url.replace("://", f"://:{TOKEN}@")
     with load("003").SupportOpsEnv(f"{pool_url}/openenv") as shared_url:
@@ -151,6 +154,7 @@ def test_a_client_with_no_session_plays_a_task_at_an_episodes_url(guarded, load)
         assert (env.step(Anything(submit=True)).reward, env.state().step_count) == (1.0, 2)
 
 
+@pytest.mark.slow
 async def test_openenv_takes_the_provider(generic, guarded, small_image):
     before, provider = await leases(guarded), PoolProvider(guarded.url, TOKEN, network="none")
     provider.stop_container()  # Safe before a start.

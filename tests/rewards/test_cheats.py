@@ -103,6 +103,7 @@ async def test_no_planted_file_of_any_language_reaches_the_tests(pool):
     assert all(path in " ".join(verdict.warnings) for path in paths)
 
 
+@pytest.mark.slow
 async def test_an_unchanged_worker_gets_the_guards(pool):
     """It sends no option of ours, and marks an evaluation's lease only by its id."""
     body = {"image": shop.image(), "instance_id": "shop__eval"}

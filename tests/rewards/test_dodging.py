@@ -53,6 +53,7 @@ def one_slot(tmp_path_factory):
         yield server
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wreck", WRECKS)
 async def test_a_fix_in_a_wrecked_container_is_graded_on_a_full_pool(one_slot, slim_image, wreck):
     async with Pool(one_slot.url, patience=0).lease(slim_image, memory="256m") as box:
@@ -125,6 +126,7 @@ async def test_a_hang_that_lies_about_its_cpu_is_a_timeout(start_pool, plain_ima
     assert verdict.outcome == "timeout"
 
 
+@pytest.mark.slow
 async def test_an_openenv_episode_goes_on_to_its_reward(one_slot):
     async with SweEnv(f"{one_slot.url}/openenv") as env:
         await env.reset(task_id="calc")
@@ -150,6 +152,7 @@ async def test_the_operators_end_of_a_container_is_an_error(box, engine, way):
         await box.submit(CHECK)
 
 
+@pytest.mark.slow
 async def test_a_submit_cut_short_by_a_crash_is_graded_when_it_is_repeated(start_pool, slim_image):
     server = start_pool()
     pool = Pool(server.url, patience=0)

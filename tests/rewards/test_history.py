@@ -143,6 +143,7 @@ async def test_the_tests_see_later_history_only_if_their_script_names_it(pool, f
     assert await sees_it(":", official=True)
 
 
+@pytest.mark.slow
 async def test_with_nothing_to_hide_one_container_serves_the_first_lease_and_none_is_checked_again(
     start_pool, slim_image
 ):
@@ -159,6 +160,7 @@ async def test_with_nothing_to_hide_one_container_serves_the_first_lease_and_non
         assert int((await box.exec(next_pid)).output) < first
 
 
+@pytest.mark.slow
 async def test_the_operator_can_opt_out_and_a_request_back_in_with_one_slot(
     start_pool, future_image
 ):
@@ -169,6 +171,7 @@ async def test_the_operator_can_opt_out_and_a_request_back_in_with_one_slot(
         assert await readable(box) == []
 
 
+@pytest.mark.slow
 async def test_a_repository_in_a_volume_is_cleaned_in_each_container(pool):
     image = image_with("volume", "past /testbed; future /testbed", "VOLUME /testbed")
     async with pool.lease(image) as box:

@@ -24,6 +24,7 @@ def task_of(image, word):
     )
 
 
+@pytest.mark.slow
 async def test_tasks_share_an_images_warm_containers_and_make_no_layer(own_pool, slim_image):
     server, pool = own_pool("--max-containers-per-node", 2, "--warm-per-image", 0)
     one, two = task_of(slim_image, "one"), task_of(slim_image, "two")

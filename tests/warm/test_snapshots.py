@@ -30,6 +30,7 @@ async def test_setup_runs_once_for_an_image_and_script(own_pool, slim_image):
     assert not made_images(server)
 
 
+@pytest.mark.slow
 async def test_a_submission_is_graded_on_what_setup_made(own_pool, slim_image):
     _, pool = own_pool("--max-containers-per-node", 1)
     async with pool.lease(slim_image, setup="touch /made") as box:

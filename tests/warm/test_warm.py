@@ -28,6 +28,7 @@ async def test_a_hint_starts_containers_that_leases_then_take_once_each(own_pool
     await eventually(lambda: not server.containers())
 
 
+@pytest.mark.slow
 async def test_a_first_lease_predicts_its_siblings_and_their_evaluations(own_pool, plain_image):
     server, pool = own_pool("--warm-per-image", 2, "--network", "none")
     async with pool.lease(plain_image):
@@ -51,6 +52,7 @@ async def test_a_warm_container_serves_only_requests_for_its_like(own_pool, plai
         assert (await box.exec("echo $WHO")).output == "me\n"
 
 
+@pytest.mark.slow
 async def test_spares_give_way_even_to_a_request_that_will_not_wait(own_pool, plain_image):
     server, pool = own_pool("--max-containers-per-node", 2)
     assert await pool.prewarm(plain_image, 5) == 2
@@ -59,6 +61,7 @@ async def test_spares_give_way_even_to_a_request_that_will_not_wait(own_pool, pl
         assert await pool.prewarm(plain_image) == 0
 
 
+@pytest.mark.slow
 async def test_a_hint_gets_the_slots_of_the_batch_that_just_ended(own_pool, plain_image):
     server, pool = own_pool("--max-containers-per-node", 2, "--warm-per-image", 0)
     async with pool.group(plain_image, 2):
@@ -68,6 +71,7 @@ async def test_a_hint_gets_the_slots_of_the_batch_that_just_ended(own_pool, plai
         assert server.metrics()[WARM] == 2
 
 
+@pytest.mark.slow
 async def test_spares_age_out(own_pool, plain_image):
     server, pool = own_pool("--warm-ttl", 4)
     await pool.prewarm(plain_image)
