@@ -39,6 +39,8 @@ def before_call(context, case, kwargs):
             continue
         if part.get("lease_id") and case.path not in ("/close", "/fork", "/evaluate"):
             part["lease_id"] = {lease["lease_id"]!r}
+        elif part.get("lease_id") == {lease["lease_id"]!r}:
+            part["lease_id"] = "0" * 24  # The fuzzer reuses ids that it has seen, and would end it.
         if part.get("image") and case.path in ("/allocate", "/evaluate", "/prewarm"):
             part["image"] = {plain_image!r}
             part.pop("port", None)
@@ -46,6 +48,8 @@ def before_call(context, case, kwargs):
             case.body = {{"image": {plain_image!r}}}  # Few mixes of its many fields can be granted.
         if isinstance(part.get("timeout"), int | float) and part["timeout"] > 5:
             part["timeout"] = 5
+        if isinstance(part.get("lifetime"), int | float) and 0 <= part["lifetime"] < 600:
+            part["lifetime"] = 600
 """)
     (tmp_path / "schemathesis.toml").write_text("""
 hooks = "hooks.py"
@@ -59,6 +63,7 @@ expected-statuses = ["2xx", "4xx", "503"]
     command += ["--request-timeout", "120", "--suppress-health-check", "all"]
     for selection in ("--exclude-path", "--include-path"):  # A drained pool refuses all the rest.
         subprocess.run([*command, selection, "/drain"], cwd=tmp_path, check=True)
+    SyncPool(server.url).request("POST", "/heartbeat", {"lease_id": lease["lease_id"]})
     counted = server.metrics()
     assert counted['swe_pool_errors_total{code="internal"}'] == 0
     assert counted['swe_pool_errors_total{code="bad_request"}'] > 0
