@@ -53,16 +53,16 @@ watchdog() {
     local leader tag limit warning live
     exec 3>&- 9>&-
     while read -r leader tag limit warning live; do
+        # An empty line ends a command. Never count on it: a read that times out may have taken it.
         if [[ $live ]]; then
             attend "$leader" "$tag" "$live"
-        else
+        elif [[ $leader ]]; then
             read -r -t "$limit" && continue
             # Interrupted, programs print what they have buffered. The leader must not end by it.
             ((warning)) && kill -STOP "$leader" && kill -INT -- "-$leader" &&
                 read -r -t "$warning" && continue
             kill_tree "$leader" "$tag"
         fi
-        read -r
     done
 }
 
