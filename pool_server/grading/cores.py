@@ -76,7 +76,7 @@ class Cores:
                     self._changed.clear()
                     await self._changed.wait()
                 self._running.add(turn)
-        watching = asyncio.create_task(self._watch(turn, sandbox, timeout / _LOOKS_A_RUN))
+        watching = asyncio.create_task(self._watch(turn, sandbox, timeout))
         try:
             yield turn
         finally:
@@ -84,11 +84,12 @@ class Cores:
             self._changed.set()
             watching.cancel()
 
-    async def _watch(self, turn: Turn, sandbox: Sandbox, every: float) -> None:
+    async def _watch(self, turn: Turn, sandbox: Sandbox, timeout: float) -> None:
         """A short script that holds nobody up is never looked at, since a look has a cost."""
         began = looked = time.monotonic()
-        used = 0
-        while True:
+        used, every = 0, timeout / _LOOKS_A_RUN
+        # Past its limit the script is stopped, which would look like sleep and hide its waiting.
+        while time.monotonic() + _TICK < began + timeout:
             await asyncio.sleep(_TICK)
             due = min(every, (looked - began) / 4, 5) if self._line.locked() else every
             if time.monotonic() - looked < due:
