@@ -54,7 +54,7 @@ def test_a_watchdog_that_is_a_line_out_of_step_harms_nothing_and_recovers(box):
     # A command that ends at the very instant of its timeout does this, but too seldom to test.
     sh(box, "sleep 710 &")
     earlier = wait_until(lambda: processes(box, "sleep 710"))
-    sh(box, "supervisor=$(ps -o sid= $BASHPID); echo >/proc/$((supervisor))/fd/7")
+    sh(box, "echo >/proc/$PPID/fd/7")
     assert box.exec("echo on time", timeout=5).output == "on time\n"
     assert box.exec("sleep 711", timeout=0.2).timed_out
     assert sh(box, "ps -eo stat= | grep -c ^T || :").strip() == "0"

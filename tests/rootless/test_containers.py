@@ -9,7 +9,7 @@ import pytest
 
 from pool_client import BadRequest, ContainerLost, SyncPool
 from pool_server.runtime.rootless.container import Container
-from tests.conformance.shell import sh
+from tests.conformance.shell import muted_signals, sh
 from tests.support.waiting import wait_until
 
 
@@ -57,8 +57,9 @@ def test_root_inside_has_no_power_over_its_confines(pool, image, command):
 
 def test_a_command_starts_with_no_signal_ignored_and_under_the_filter(pool, image):
     with pool.lease(image) as box:
-        status = sh(box, "grep -E 'SigIgn|SigBlk|Seccomp:|NoNewPrivs' /proc/self/status").split()
-    assert status[1::2] == ["0" * 16, "0" * 16, "1", "2"]
+        assert not muted_signals(box)
+        status = sh(box, "grep -E 'Seccomp:|NoNewPrivs' /proc/self/status").split()
+    assert status[1::2] == ["1", "2"]
 
 
 def test_a_lease_outlives_kill_9_of_the_server(account, image):

@@ -73,7 +73,7 @@ def test_the_oracle_scores_1_and_nop_0(server, slim_image, tmp_path):
     scripted(
         tasks / "entrypoint",
         "until [ -p /asks ]; do sleep 0.1; done; echo >/asks; sleep 1",
-        "[ -e /served ]",
+        "[ -s /served ]",
         OFFLINE,
         base + "ENTRYPOINT mkfifo /asks && cat /asks >/served\n",
     )
